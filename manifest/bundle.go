@@ -1,0 +1,102 @@
+package manifest
+
+import (
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// Bundle is a rendered source.
+type Bundle struct {
+	Info Info
+	// Stages are applied in order, each ready before the next.
+	Stages []Stage
+	// Hooks of equal weight run in this order.
+	Hooks []Hook
+	// Notes are for the person who installs the release.
+	Notes string
+	// Values are the user's over the source's defaults. Nil means that the source takes no values;
+	// a source that does sets it to a map, even an empty one.
+	Values Values
+	// Warnings appear in the plan.
+	Warnings []string
+}
+
+// Info describes a source. Every field is optional.
+type Info struct {
+	Name    string `json:"name,omitempty"`
+	Version string `json:"version,omitempty"`
+	// AppVersion is the version of the application that the source deploys.
+	AppVersion string `json:"appVersion,omitempty"`
+	// Digest identifies the package that the source was read from, such as an OCI artifact.
+	Digest string `json:"digest,omitempty"`
+}
+
+// Stage is a set of objects that are applied together.
+type Stage struct {
+	Name    string
+	Objects []Object
+}
+
+// Object is a Kubernetes object and the place that it came from.
+type Object struct {
+	*unstructured.Unstructured
+	Origin Origin
+}
+
+// Origin is where an object was written. For a chart, File is the template's path, such as
+// "shop/charts/db/templates/service.yaml". Either field may be unknown.
+type Origin struct {
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+}
+
+// String returns file:line, or as much of it as is known.
+func (o Origin) String() string {
+	if o.Line == 0 {
+		return o.File
+	}
+	return o.File + ":" + strconv.Itoa(o.Line)
+}
+
+// Hook is an object that is created at a point in a run. A Job or Pod must succeed for the run to go on.
+type Hook struct {
+	Object Object
+	// Phases say when the hook runs.
+	Phases []Phase
+	// Weight orders the hooks of a phase, lowest first.
+	Weight int
+	// Delete says when the object is removed. One that an earlier run left is always replaced.
+	Delete []DeletePolicy
+	// SelfContained keeps the release's accounts, RBAC and configuration from being applied ahead of this
+	// hook. Charts expect that: they ship what a hook needs as hooks too.
+	SelfContained bool
+}
+
+// Phase is a point in a run at which hooks run.
+type Phase string
+
+// The phases. Post hooks run once the objects are ready, or gone.
+const (
+	PreInstall    Phase = "pre-install"
+	PostInstall   Phase = "post-install"
+	PreUpgrade    Phase = "pre-upgrade"
+	PostUpgrade   Phase = "post-upgrade"
+	PreRollback   Phase = "pre-rollback"
+	PostRollback  Phase = "post-rollback"
+	PreUninstall  Phase = "pre-uninstall"
+	PostUninstall Phase = "post-uninstall"
+)
+
+// DeletePolicy says when a hook's object is removed.
+type DeletePolicy string
+
+// The delete policies.
+const (
+	// DeleteBeforeCreation leaves the object until the hook runs again. It is the default.
+	DeleteBeforeCreation DeletePolicy = "before-creation"
+	// DeleteOnSuccess removes the object once the hooks of its phase have run, if it succeeded.
+	DeleteOnSuccess DeletePolicy = "succeeded"
+	// DeleteOnFailure removes the object if it failed.
+	DeleteOnFailure DeletePolicy = "failed"
+)
