@@ -1,0 +1,175 @@
+package storage
+
+import (
+	"context"
+	"crypto/rand"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+
+	"github.com/pkg/errors"
+)
+
+// maxPlainSegment keeps paths well inside every system's limits.
+const maxPlainSegment = 100
+
+// reservedName matches the names that Windows keeps for itself: devices, with any extension, and folder settings.
+var reservedName = regexp.MustCompile(`^(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)|^desktop\.ini$`)
+
+// Dir returns a driver that keeps each entry in a file under path, which it creates on the first write.
+// What it creates is private to the user. A write is atomic and is on the disk when it returns, and any
+// number of processes may share the folder if its file system has working locks.
+func Dir(path string) Driver {
+	d := &dir{turn: make(chan struct{}, 1)}
+	if path == "" {
+		d.err = errors.New("the path of the storage folder is empty")
+	} else {
+		// A later change of the working directory must not move the records.
+		d.root, d.err = filepath.Abs(path)
+	}
+	return d
+}
+
+// dir lays entries out as root/bucket/namespace/name. Its own files start with a dot, which no segment does.
+type dir struct {
+	root string
+	err  error
+	// turn queues this value's callers, so that only one of them polls for the lock.
+	turn  chan struct{}
+	swept sync.Once
+}
+
+// segment returns a file name for any text. It has no capitals, so names differ on every file system.
+func segment(s string) string {
+	if plain(s, maxPlainSegment) && !reservedName.MatchString(s) {
+		return s
+	}
+	return "_" + digest(s)
+}
+
+func (d *dir) path(key Key) string {
+	return filepath.Join(d.root, segment(key.Bucket), segment(key.Namespace), segment(key.Name))
+}
+
+func (d *dir) begin(ctx context.Context, subject interface{ Validate() error }) error {
+	if d.err != nil {
+		return d.err
+	}
+	return begin(ctx, subject)
+}
+
+func (d *dir) Get(ctx context.Context, key Key) (Entry, error) {
+	if err := d.begin(ctx, key); err != nil {
+		return Entry{}, err
+	}
+	e, err := d.readShared(ctx, d.path(key), true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Entry{}, notFound(key)
+	}
+	return e, err
+}
+
+func (d *dir) Put(ctx context.Context, e Entry) (string, error) {
+	if err := d.begin(ctx, e.Key); err != nil {
+		return "", err
+	}
+	path, required := d.path(e.Key), e.Version
+	e.Version = rand.Text()
+	staged, err := d.stage(e) // the slow part, so it comes before the lock
+	if err != nil {
+		return "", errors.Wrapf(err, "write %s", e.Key)
+	}
+	err = d.locked(ctx, func() error {
+		old, err := d.read(path, false)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if old.Version != required {
+			return conflict(e.Key)
+		}
+		if err := makeDir(filepath.Dir(path)); err != nil {
+			return errors.Wrapf(err, "write %s", e.Key)
+		}
+		return errors.Wrapf(replaceFile(staged, path), "write %s", e.Key)
+	})
+	if err != nil {
+		_ = os.Remove(staged) // or else a later sweep does
+		return "", err
+	}
+	return e.Version, nil
+}
+
+func (d *dir) Delete(ctx context.Context, key Key, version string) error {
+	if err := d.begin(ctx, key); err != nil {
+		return err
+	}
+	path := d.path(key)
+	err := d.locked(ctx, func() error {
+		old, err := d.read(path, false)
+		if err != nil {
+			return err
+		}
+		if version != "" && version != old.Version {
+			return conflict(key)
+		}
+		if err := os.Remove(path); err != nil {
+			return errors.Wrapf(err, "delete %s", key)
+		}
+		folder := filepath.Dir(path)
+		if err := syncDir(folder); err != nil {
+			return errors.Wrapf(err, "delete %s", key)
+		}
+		removeIfEmpty(folder)
+		removeIfEmpty(filepath.Dir(folder))
+		return nil
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return notFound(key)
+	}
+	return err
+}
+
+func (d *dir) List(ctx context.Context, q Query) ([]Entry, error) {
+	if err := d.begin(ctx, q); err != nil {
+		return nil, err
+	}
+	paths, err := d.files(q)
+	if err != nil {
+		return nil, errors.Wrapf(err, "list bucket %q", q.Bucket)
+	}
+	var entries []Entry
+	for _, path := range paths {
+		e, err := d.readShared(ctx, path, !q.KeysOnly)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // deleted meanwhile
+		}
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+// files returns the paths of the entries that q selects.
+func (d *dir) files(q Query) ([]string, error) {
+	bucket := filepath.Join(d.root, segment(q.Bucket))
+	if q.Namespace != "" {
+		return children(filepath.Join(bucket, segment(q.Namespace)))
+	}
+	namespaces, err := children(bucket)
+	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	for _, namespace := range namespaces {
+		some, err := children(namespace)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, some...)
+	}
+	return paths, nil
+}

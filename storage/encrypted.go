@@ -1,0 +1,107 @@
+package storage
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/davit/davit/internal/retry"
+)
+
+// encryptedPrefix starts the data of every encrypted entry, whatever the cipher.
+const encryptedPrefix = "davit-encrypted-1\n"
+
+// ErrDecrypt means that an entry exists but cannot be read: it was written with another key or without
+// encryption, or it was altered.
+var ErrDecrypt = errors.New("cannot decrypt the entry")
+
+// Cipher is authenticated encryption, local or by a key management service. It must be safe for concurrent use,
+// take a plaintext of [MaxEntrySize] bytes, and add at most 4 KiB. An error that wraps [ErrUnavailable] makes
+// davit repeat the call. This interface will not gain methods.
+type Cipher interface {
+	// Encrypt returns plaintext sealed and bound to associatedData, which is not secret and need not be stored.
+	Encrypt(ctx context.Context, plaintext, associatedData []byte) ([]byte, error)
+	// Decrypt reverses Encrypt. It must fail if ciphertext or associatedData differs.
+	Decrypt(ctx context.Context, ciphertext, associatedData []byte) ([]byte, error)
+}
+
+// Encrypted returns a driver that encrypts each entry's data with c before d stores it. Keys stay readable.
+// The data is bound to its key, so it cannot be moved to another. Reading an entry that c cannot open, or that
+// is not encrypted, fails with [ErrDecrypt].
+func Encrypted(d Driver, c Cipher) Driver {
+	return &encrypted{driver: d, cipher: c}
+}
+
+type encrypted struct {
+	driver Driver
+	cipher Cipher
+}
+
+func (d *encrypted) Get(ctx context.Context, key Key) (Entry, error) {
+	e, err := d.driver.Get(ctx, key)
+	if err != nil {
+		return Entry{}, err
+	}
+	if e.Data, err = d.open(ctx, key, e.Data); err != nil {
+		return Entry{}, err
+	}
+	return e, nil
+}
+
+func (d *encrypted) Put(ctx context.Context, e Entry) (string, error) {
+	if err := begin(ctx, e.Key); err != nil {
+		return "", err
+	}
+	sealed, err := d.cipher.Encrypt(ctx, e.Data, []byte(e.Key.String()))
+	if err != nil {
+		return "", errors.Wrapf(cipherError(err), "encrypt %s", e.Key)
+	}
+	e.Data = append([]byte(encryptedPrefix), sealed...)
+	return d.driver.Put(ctx, e)
+}
+
+func (d *encrypted) Delete(ctx context.Context, key Key, version string) error {
+	return d.driver.Delete(ctx, key, version)
+}
+
+func (d *encrypted) List(ctx context.Context, q Query) ([]Entry, error) {
+	entries, err := d.driver.List(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	for i, e := range entries {
+		if q.KeysOnly {
+			entries[i].Data = nil
+		} else if entries[i].Data, err = d.open(ctx, e.Key, e.Data); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+func (d *encrypted) open(ctx context.Context, key Key, data []byte) ([]byte, error) {
+	sealed, ok := bytes.CutPrefix(data, []byte(encryptedPrefix))
+	if !ok {
+		return nil, errors.Wrap(mark(ErrDecrypt, errors.New("it was stored without encryption")), key.String())
+	}
+	data, err := d.cipher.Decrypt(ctx, sealed, []byte(key.String()))
+	if err == nil {
+		return data, nil
+	}
+	err = cipherError(err)
+	passing := ctx.Err() != nil || errors.Is(err, ErrUnavailable) || retry.Transient(err)
+	if !passing && !errors.Is(err, ErrDecrypt) {
+		err = mark(ErrDecrypt, err)
+	}
+	return nil, errors.Wrap(err, key.String())
+}
+
+// cipherError keeps a cipher's own "not found" or conflict from passing for a fact about the entry.
+func cipherError(err error) error {
+	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) || apierrors.IsNotFound(err) {
+		return errors.New(err.Error())
+	}
+	return err
+}
