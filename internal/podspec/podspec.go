@@ -1,0 +1,50 @@
+// Package podspec finds the pod inside an unstructured built-in object. Nothing is copied.
+package podspec
+
+import "strings"
+
+// Template returns the pod template of a built-in workload, Job, CronJob or PodTemplate, or the Pod itself.
+// It returns nil for anything else.
+func Template(obj map[string]any) map[string]any {
+	kind, _ := obj["kind"].(string)
+	apiVersion, _ := obj["apiVersion"].(string)
+	group, _, found := strings.Cut(apiVersion, "/")
+	if !found {
+		group = ""
+	}
+	switch group + "/" + kind {
+	case "/Pod":
+		return obj
+	case "/PodTemplate":
+		return child(obj, "template")
+	case "/ReplicationController", "apps/Deployment", "apps/StatefulSet", "apps/DaemonSet", "apps/ReplicaSet", "batch/Job":
+		return child(obj, "spec", "template")
+	case "batch/CronJob":
+		return child(obj, "spec", "jobTemplate", "spec", "template")
+	}
+	return nil
+}
+
+// Spec returns the pod spec in obj's Template, or nil.
+func Spec(obj map[string]any) map[string]any { return child(Template(obj), "spec") }
+
+// Containers returns a pod spec's init containers, then its ordinary ones.
+func Containers(spec map[string]any) []map[string]any {
+	var all []map[string]any
+	for _, field := range []string{"initContainers", "containers"} {
+		list, _ := spec[field].([]any)
+		for _, item := range list {
+			if container, ok := item.(map[string]any); ok {
+				all = append(all, container)
+			}
+		}
+	}
+	return all
+}
+
+func child(m map[string]any, path ...string) map[string]any {
+	for _, key := range path {
+		m, _ = m[key].(map[string]any)
+	}
+	return m
+}
