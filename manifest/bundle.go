@@ -1,9 +1,12 @@
 package manifest
 
 import (
+	"slices"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/davit/davit/internal/podspec"
 )
 
 // Bundle is a rendered source.
@@ -20,6 +23,36 @@ type Bundle struct {
 	Values Values
 	// Warnings appear in the plan.
 	Warnings []string
+}
+
+// Objects returns the objects of all stages, in order. Hooks are not among them.
+func (b *Bundle) Objects() []Object {
+	var all []Object
+	for _, stage := range b.Stages {
+		all = append(all, stage.Objects...)
+	}
+	return all
+}
+
+// Images returns the container images of the built-in kinds, hooks included, sorted and each once.
+func (b *Bundle) Images() []string {
+	objects := b.Objects()
+	for _, hook := range b.Hooks {
+		objects = append(objects, hook.Object)
+	}
+	var images []string
+	for _, obj := range objects {
+		if obj.Unstructured == nil {
+			continue
+		}
+		for _, container := range podspec.Containers(podspec.Spec(obj.Object)) {
+			if image, _ := container["image"].(string); image != "" {
+				images = append(images, image)
+			}
+		}
+	}
+	slices.Sort(images)
+	return slices.Compact(images)
 }
 
 // Info describes a source. Every field is optional.

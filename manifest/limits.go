@@ -1,0 +1,72 @@
+package manifest
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// The limits on input. docs/manifests.md states them.
+const (
+	// maxBytes bounds one file, and all the text of a release with its aliases expanded.
+	maxBytes = 128 << 20
+	// maxValuesBytes bounds one file of values.
+	maxValuesBytes = 16 << 20
+	maxObjects     = 50_000
+	// maxDocuments leaves room for documents that hold only comments.
+	maxDocuments = 4 * maxObjects
+	maxDepth     = 200
+	// maxMarks bounds a document's punctuation, and so, before it is parsed, the size of its syntax tree.
+	maxMarks = 750_000
+	// maxAliased bounds the weight that aliases add to one document.
+	maxAliased = 1_000_000
+	// maxWeight bounds the memory of a release's objects. A value weighs 1 and a mapping mapWeight, which is
+	// about their ratio in memory.
+	maxWeight = 6_000_000
+	mapWeight = 8
+)
+
+// limitError says which limit the input is past. It ends the reading at once.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+func tooManyBytes(limit int) error {
+	return limitError(fmt.Sprintf("the input is over the limit of %d MiB: split it, or leave out what does not belong", limit>>20))
+}
+
+func tooMany(limit int, what string) error {
+	return limitError(fmt.Sprintf("the input is over the limit of %d %s: split it into several releases", limit, what))
+}
+
+func tooDeep() error {
+	return limitError(fmt.Sprintf("nesting is over the limit of %d levels: look for a value that contains itself", maxDepth))
+}
+
+// budget is what one release has used so far.
+type budget struct {
+	bytes, weight, objects atomic.Int64
+}
+
+func (b *budget) spend(bytes, weight, objects int) error {
+	switch {
+	case b.bytes.Add(int64(bytes)) > maxBytes:
+		return tooManyBytes(maxBytes)
+	case b.weight.Add(int64(weight)) > maxWeight:
+		return tooMany(maxWeight, "values")
+	case b.objects.Add(int64(objects)) > maxObjects:
+		return tooMany(maxObjects, "objects")
+	}
+	return nil
+}
+
+// countMarks counts the characters that can start a node or a comment. Each makes at most three nodes.
+func countMarks(data []byte) int {
+	n := 0
+	for _, c := range data {
+		switch c {
+		case ',', ':', '-', '[', '{', '?', '#':
+			n++
+		}
+	}
+	return n
+}

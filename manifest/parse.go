@@ -1,0 +1,181 @@
+package manifest
+
+import (
+	"context"
+	"runtime"
+	"strings"
+	"sync/atomic"
+
+	"github.com/pkg/errors"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// ParseOption changes how Parse reads.
+type ParseOption func(*loader)
+
+// Generated says that a program, such as a chart, wrote the text. Whoever installs it cannot mend it, so a key
+// that is repeated with another value is a warning instead of an error, and the last value wins.
+func Generated(on bool) ParseOption { return func(l *loader) { l.generated = on } }
+
+// Parse reads the YAML or JSON documents in data as kubectl does, for sources in other packages. Lists are
+// flattened, and fields that a server sets are dropped. The name is the File of each Origin. The error lists
+// every problem and matches ErrInvalid.
+func Parse(name string, data []byte, opts ...ParseOption) (objs []Object, warnings []string, err error) {
+	var l loader
+	for _, opt := range opts {
+		opt(&l)
+	}
+	if err := l.addFile(name, data); err != nil {
+		return nil, nil, err
+	}
+	return l.objects(context.Background())
+}
+
+// loader reads the files of one source.
+type loader struct {
+	findings
+	generated bool
+	budget    budget
+	docs      []document
+}
+
+// addFile queues a file's documents. It fails only past a limit; other problems are reported with the rest.
+func (l *loader) addFile(name string, data []byte) error {
+	err := l.budget.spend(len(data), 0, 0)
+	if err != nil {
+		return &Error{Origin: Origin{File: name}, Err: err}
+	}
+	if l.docs, err = split(l.docs, name, data); errors.As(err, new(limitError)) {
+		return err
+	}
+	l.add(err)
+	return nil
+}
+
+// parsed is the outcome of one document.
+type parsed struct {
+	findings
+	objects []Object
+}
+
+// objects parses the queued documents in parallel, and returns their objects in order.
+func (l *loader) objects(ctx context.Context) ([]Object, []string, error) {
+	results := make([]parsed, len(l.docs))
+	// Syntax trees are large, so those that are alive at once share the limit of a single one.
+	trees := semaphore.NewWeighted(maxMarks)
+	group, groupCtx := errgroup.WithContext(ctx)
+	var next, failed atomic.Int64
+	for range min(runtime.GOMAXPROCS(0), len(l.docs)) {
+		group.Go(func() error {
+			var checker stringChecker
+			// Documents are taken in order, so the first problems are all found before the workers give up.
+			for failed.Load() <= maxFindings {
+				i := int(next.Add(1)) - 1
+				if i >= len(l.docs) {
+					break
+				}
+				marks := int64(countMarks(l.docs[i].text))
+				if marks > maxMarks {
+					return tooIntricate(l.docs[i])
+				}
+				if err := trees.Acquire(groupCtx, marks); err != nil {
+					return errors.Wrap(err, "read manifests")
+				}
+				err := l.parse(l.docs[i], &checker, &results[i])
+				trees.Release(marks)
+				if err != nil {
+					return err
+				}
+				failed.Add(int64(len(results[i].problems)))
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	objects := make([]Object, 0, len(results))
+	for i := range results {
+		l.include(&results[i].findings)
+		objects = append(objects, results[i].objects...)
+	}
+	if err := l.err(); err != nil {
+		return nil, nil, err
+	}
+	return objects, l.warnings, nil
+}
+
+// decode returns a document's tree and value, which is nil if it is empty or has problems. It fails only past a limit.
+func (l *loader) decode(doc document, found *findings) (*yaml.Node, any, error) {
+	root, err := syntaxTree(doc)
+	if root == nil {
+		found.add(err)
+		return nil, nil, nil
+	}
+	before := len(found.problems)
+	c := converter{findings: found, doc: doc, generated: l.generated, budget: &l.budget}
+	value, err := c.convert(root)
+	if err != nil || len(found.problems) > before {
+		return nil, nil, err
+	}
+	return root, value, nil
+}
+
+func (l *loader) parse(doc document, checker *stringChecker, out *parsed) error {
+	root, value, err := l.decode(doc, &out.findings)
+	if value == nil {
+		return err
+	}
+	out.collect(doc, root, value, checker)
+	if err := l.budget.spend(0, 0, len(out.objects)); err != nil {
+		return &Error{Origin: doc.Origin, Err: err}
+	}
+	return nil
+}
+
+// collect adds the object in value, or the items if it is a list.
+func (p *parsed) collect(doc document, n *yaml.Node, value any, checker *stringChecker) {
+	at := doc.at(n.Line)
+	fields, ok := value.(map[string]any)
+	if !ok {
+		p.failf(at, "found %s where an object belongs: write apiVersion, kind and metadata, with --- between objects", typeName(value))
+		return
+	}
+	obj := Object{Unstructured: &unstructured.Unstructured{Object: fields}, Origin: at}
+	if items, isList := listItems(obj.Unstructured); isList {
+		nodes := locate(n, fieldPath{{key: "items"}})
+		for i, item := range items {
+			p.collect(doc, locate(nodes, fieldPath{{index: i, isIndex: true}}), item, checker)
+		}
+		return
+	}
+	dropServerFields(obj.Unstructured)
+	wrong := checker.check(fields, builtInType(obj.Unstructured))
+	for _, field := range wrong {
+		p.failf(doc.at(locate(n, field.path).Line), "%s: %s", describe(obj), field.text)
+	}
+	if len(wrong) == 0 {
+		p.add(checkIdentity(obj))
+	}
+	p.objects = append(p.objects, obj)
+}
+
+// listItems returns the items of a List. Those of a typed list, such as RoleList, may leave their kind to it.
+func listItems(obj *unstructured.Unstructured) (items []any, isList bool) {
+	kind, isList := strings.CutSuffix(obj.GetKind(), "List")
+	value, present := obj.Object["items"]
+	items, ok := value.([]any)
+	// A custom kind may end in List without being one.
+	if !isList || !present || (!ok && value != nil) {
+		return nil, false
+	}
+	for _, item := range items {
+		if m, ok := item.(map[string]any); ok && kind != "" && m["kind"] == nil && m["apiVersion"] == nil {
+			m["kind"], m["apiVersion"] = kind, obj.GetAPIVersion()
+		}
+	}
+	return items, true
+}

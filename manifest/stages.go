@@ -1,0 +1,45 @@
+package manifest
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// Stages joins sources, so that the objects of each are ready before those of the next are applied.
+// Every source gets the same values. The result has the hooks, notes and warnings of all, their final values
+// merged in order, and the first Info that is set.
+func Stages(sources ...Source) Source {
+	sources = slices.Clone(sources)
+	return SourceFunc(func(ctx context.Context, in Input) (*Bundle, error) {
+		var all Bundle
+		var found findings
+		for _, src := range sources {
+			b, err := call(ctx, src, in)
+			if err != nil {
+				if ctx.Err() != nil {
+					return nil, err
+				}
+				found.add(err)
+				continue
+			}
+			all.Stages = append(all.Stages, b.Stages...)
+			all.Hooks = append(all.Hooks, b.Hooks...)
+			all.Warnings = append(all.Warnings, b.Warnings...)
+			if all.Notes != "" && b.Notes != "" {
+				all.Notes = strings.TrimRight(all.Notes, "\n") + "\n\n"
+			}
+			all.Notes += b.Notes
+			if b.Values != nil {
+				all.Values = MergeValues(all.Values, b.Values)
+			}
+			if all.Info == (Info{}) {
+				all.Info = b.Info
+			}
+		}
+		if err := found.err(); err != nil {
+			return nil, err
+		}
+		return &all, nil
+	})
+}
