@@ -1,0 +1,71 @@
+package testcluster
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The images that choose what a container does. Any tag may be added, so ImageSlow+":v2" is slow too.
+const (
+	// ImageReady is ready at once, or exits with 0 if the pod's restart policy is Never or OnFailure.
+	// So does every image that is not listed here.
+	ImageReady = "sim.test/ready"
+	// ImageSlow is ImageReady one to two seconds after the pod was created.
+	ImageSlow = "sim.test/slow"
+	// ImageHeld runs, and neither becomes ready nor ends.
+	ImageHeld = "sim.test/held"
+	// ImageCrashLoop is in CrashLoopBackOff after three restarts, or fails if the restart policy is Never.
+	ImageCrashLoop = "sim.test/crash-loop"
+	// ImagePullFailure is in ErrImagePull for up to two seconds, then in ImagePullBackOff.
+	ImagePullFailure = "sim.test/pull-failure"
+	// ImageInvalid is in InvalidImageName.
+	ImageInvalid = "sim.test/INVALID"
+	// ImageFail exits with 1 and fails its pod, or crash-loops if the restart policy is Always.
+	// A Job fails at once with it if its backoffLimit is 0.
+	ImageFail = "sim.test/fail"
+	// ImageNeedsConfig is in CreateContainerConfigError while a ConfigMap or Secret that its env or envFrom
+	// requires is missing, and is ImageReady otherwise. Other images do not mind.
+	ImageNeedsConfig = "sim.test/needs-config"
+)
+
+const (
+	// AnnotationBehave on a pod names the image that all its containers behave as, whatever their own.
+	AnnotationBehave = "sim.test/behave"
+	// NodeName is the name of the cluster's one node.
+	NodeName = "simulated"
+	// CrashLog is the last log line of a container that crashed or failed.
+	CrashLog = "fatal: simulated crash"
+)
+
+// Behave makes the namespace's pods that match the label selector behave as the given image from now on: with
+// ImageReady a held or crashing pod recovers or finishes, and with ImageFail it fails. It waits for a pod to match.
+func (c *Cluster) Behave(t testing.TB, namespace, selector, image string) {
+	t.Helper()
+	pods := c.Typed.CoreV1().Pods(namespace)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, AnnotationBehave, image)
+	Eventually(t, "a pod that matches "+selector, func() bool {
+		list, err := pods.List(t.Context(), metav1.ListOptions{LabelSelector: selector})
+		check(t, err)
+		patched := false
+		for _, pod := range list.Items {
+			_, err := pods.Patch(t.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+			check(t, ignoreNotFound(err))
+			patched = patched || err == nil
+		}
+		return patched
+	})
+}
+
+func behaviour(pod *corev1.Pod, c *corev1.Container) string {
+	image := c.Image
+	if override := pod.Annotations[AnnotationBehave]; override != "" {
+		image = override
+	}
+	name, _, _ := strings.Cut(image, ":")
+	return name
+}
