@@ -1,0 +1,105 @@
+package helm
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+	"helm.sh/helm/v4/pkg/chart/common"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
+)
+
+// capabilities describes the cluster to templates. What the input leaves out is as in helm template.
+func capabilities(in manifest.Input, crds []manifest.Object) (*common.Capabilities, error) {
+	caps := common.DefaultCapabilities.Copy()
+	if in.ServerVersion != "" {
+		version, err := common.ParseKubeVersion(in.ServerVersion)
+		if err != nil {
+			return nil, errors.Wrap(err, "server version")
+		}
+		caps.KubeVersion = *version
+	}
+	if in.APIVersions == nil {
+		return caps, nil
+	}
+	// Helm installs crds/ before it renders, so charts expect to find their own APIs on the first install.
+	apis := slices.Clone(in.APIVersions)
+	for _, crd := range crds {
+		group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
+		kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
+		versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
+		for _, entry := range versions {
+			version, _ := entry.(table)
+			if name, _ := version["name"].(string); version["served"] == true {
+				apis = append(apis, group+"/"+name, group+"/"+name+"/"+kind)
+			}
+		}
+	}
+	slices.Sort(apis)
+	caps.APIVersions = slices.Compact(apis)
+	return caps, nil
+}
+
+// lookup is the template function: one object, or a list if name is empty. What is absent is an empty map.
+func lookup(ctx context.Context, cluster *kube.Cluster, apiVersion, kind, namespace, name string) (table, error) {
+	gvk := schema.FromAPIVersionAndKind(apiVersion, kind)
+	resource, err := cluster.Resource(ctx, gvk.GroupKind(), gvk.Version)
+	found := table{}
+	if err == nil {
+		if !resource.Namespaced {
+			namespace = ""
+		}
+		client := cluster.Dynamic().Resource(resource.GroupVersionResource).Namespace(namespace)
+		err = persist(ctx, func() error {
+			var result interface{ UnstructuredContent() table }
+			var err error
+			if name == "" {
+				result, err = client.List(ctx, metav1.ListOptions{})
+			} else {
+				result, err = client.Get(ctx, name, metav1.GetOptions{})
+			}
+			if err == nil {
+				found = result.UnstructuredContent()
+			}
+			return err
+		})
+	}
+	if errors.Is(err, kube.ErrNotServed) || apierrors.IsNotFound(err) {
+		return found, nil
+	}
+	return found, errors.Wrapf(err, "lookup %s", kube.Ref{Kind: kind, Namespace: namespace, Name: name})
+}
+
+// persist repeats a request, for about half a minute, while the server is busy or the connection fails.
+func persist(ctx context.Context, request func() error) error {
+	for pause := 25 * time.Millisecond; ; pause *= 2 {
+		err := request()
+		if err == nil || !passing(err) || pause > 15*time.Second {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return errors.Wrap(context.Cause(ctx), err.Error())
+		case <-time.After(pause):
+		}
+	}
+}
+
+func passing(err error) bool {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		code := status.Status().Code
+		return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+	}
+	return utilnet.IsConnectionReset(err) || utilnet.IsConnectionRefused(err) ||
+		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}

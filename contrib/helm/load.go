@@ -1,0 +1,147 @@
+package helm
+
+import (
+	"bytes"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	helmarchive "helm.sh/helm/v4/pkg/chart/loader/archive"
+	chart "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/ignore"
+	"sigs.k8s.io/yaml"
+
+	"github.com/davit/davit/contrib/internal/archive"
+)
+
+const (
+	chartFile = "Chart.yaml"
+	// maxNesting stops an archive that contains itself.
+	maxNesting = 32
+)
+
+// loaded is a chart as it was published. Renderings share it and never change it.
+type loaded struct {
+	root    *chart.Chart
+	digest  string
+	schemas schemaCache
+}
+
+func loadFolder(fsys fs.FS, dir string) (*loaded, error) {
+	if _, err := fs.Stat(fsys, path.Join(dir, chartFile)); err != nil {
+		return nil, invalid(errors.Wrap(err, "not a chart"))
+	}
+	text, err := fs.ReadFile(fsys, path.Join(dir, ignore.HelmIgnore))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	rules, err := ignore.Parse(bytes.NewReader(text))
+	if err != nil {
+		return nil, invalid(errors.Wrap(err, ignore.HelmIgnore))
+	}
+	rules.AddDefaults()
+	var r archive.Reader
+	files, err := r.Folder(fsys, dir, rules.Ignore)
+	if err != nil {
+		return nil, err
+	}
+	root, err := assemble(&r, files, 0)
+	return &loaded{root: root}, invalid(err)
+}
+
+func loadArchive(data []byte, digest string) (*loaded, error) {
+	root, err := unpack(&archive.Reader{}, data, 0)
+	return &loaded{root: root, digest: digest}, invalid(err)
+}
+
+func unpack(r *archive.Reader, data []byte, depth int) (*chart.Chart, error) {
+	entries, err := r.Unpack(data)
+	if err != nil {
+		return nil, err
+	}
+	files := archive.Files{}
+	for _, entry := range slices.Sorted(maps.Keys(entries)) {
+		if _, name, ok := strings.Cut(entry, "/"); ok {
+			files[name] = entries[entry]
+		} else if entry == chartFile {
+			return nil, errors.New("Chart.yaml is at the top of the archive, not in a folder: pack the chart with helm package")
+		}
+	}
+	return assemble(r, files, depth)
+}
+
+// assemble loads sub-charts itself, where Helm's loader would, so that nested archives share one size limit
+// and the order is the same every time.
+func assemble(r *archive.Reader, files archive.Files, depth int) (*chart.Chart, error) {
+	if depth > maxNesting {
+		return nil, errors.Errorf("sub-charts are nested more than %d deep", maxNesting)
+	}
+	own, nested := archive.Files{}, map[string]archive.Files{}
+	for name, data := range files {
+		rest, inCharts := strings.CutPrefix(name, "charts/")
+		if !inCharts || path.Ext(name) == ".prov" {
+			own[name] = bytes.TrimPrefix(data, []byte("\ufeff"))
+			continue
+		}
+		sub, inner, _ := strings.Cut(rest, "/")
+		if sub[0] == '_' || sub[0] == '.' || inner == "" && path.Ext(sub) != ".tgz" {
+			continue
+		}
+		if nested[sub] == nil {
+			nested[sub] = archive.Files{}
+		}
+		nested[sub][inner] = data
+	}
+	parent, err := loadAlone(own)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(nested)) {
+		var sub *chart.Chart
+		if packed, ok := nested[name][""]; ok {
+			sub, err = unpack(r, packed, depth+1)
+		} else {
+			sub, err = assemble(r, nested[name], depth+1)
+		}
+		if err != nil {
+			return nil, errors.Wrapf(err, "charts/%s", name)
+		}
+		parent.AddDependency(sub)
+	}
+	return parent, nil
+}
+
+// loadAlone loads a chart without its sub-charts.
+func loadAlone(files archive.Files) (*chart.Chart, error) {
+	var head chart.Metadata
+	if err := yaml.Unmarshal(files[chartFile], &head); err != nil {
+		return nil, errors.Wrap(err, chartFile)
+	}
+	var requirements []byte
+	switch head.APIVersion {
+	case "", chart.APIVersionV1:
+	case chart.APIVersionV2:
+		// Helm reads these files in a v2 chart too, but its loader then prints a warning.
+		requirements = files["requirements.yaml"]
+		delete(files, "requirements.yaml")
+		delete(files, "requirements.lock")
+	default:
+		return nil, errors.Errorf("%s: apiVersion %q is not supported: want v1 or v2", chartFile, head.APIVersion)
+	}
+	var buffered []*helmarchive.BufferedFile
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		buffered = append(buffered, &helmarchive.BufferedFile{Name: name, Data: files[name]})
+	}
+	c, err := loader.LoadFiles(buffered)
+	if err != nil {
+		return nil, err
+	}
+	if err := yaml.Unmarshal(requirements, c.Metadata); err != nil {
+		return nil, errors.Wrap(err, "requirements.yaml")
+	}
+	return c, c.Validate()
+}

@@ -1,0 +1,51 @@
+package helm
+
+import (
+	"net/http"
+
+	"github.com/davit/davit/contrib/internal/oci"
+)
+
+// Option configures a chart source.
+type Option func(*options)
+
+type options struct {
+	repository  string
+	version     string
+	prereleases bool
+	subNotes    bool
+	access      oci.Access
+}
+
+func collect(opts []Option) options {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// WithRepository makes the location the name of a chart in the repository at url, like helm's --repo.
+func WithRepository(url string) Option { return func(o *options) { o.repository = url } }
+
+// WithVersion asks for a version, such as "1.4.2", or the newest that meets a constraint, such as "^1.4".
+// The default is the newest version. A folder or archive of another version is refused.
+func WithVersion(constraint string) Option { return func(o *options) { o.version = constraint } }
+
+// WithPrereleases lets pre-releases, such as 2.0.0-rc.1, count as the newest version or meet a constraint.
+func WithPrereleases(on bool) Option { return func(o *options) { o.prereleases = on } }
+
+// WithCredentials logs in to the registry or repository, in place of Docker's credentials.
+// With an empty username, the password is a bearer token. They are sent to no other host.
+func WithCredentials(username, password string) Option {
+	return func(o *options) { o.access.Username, o.access.Password = username, password }
+}
+
+// WithPlainHTTP reaches an OCI registry without TLS.
+func WithPlainHTTP(on bool) Option { return func(o *options) { o.access.PlainHTTP = on } }
+
+// WithTransport sends downloads through t, for a private certificate authority, a client certificate or a proxy.
+func WithTransport(t http.RoundTripper) Option { return func(o *options) { o.access.Transport = t } }
+
+// WithSubNotes adds the notes of sub-charts after the chart's own.
+func WithSubNotes(on bool) Option { return func(o *options) { o.subNotes = on } }

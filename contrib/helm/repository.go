@@ -1,0 +1,159 @@
+package helm
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/davit/davit/contrib/internal/archive"
+	"github.com/davit/davit/contrib/internal/oci"
+)
+
+type index struct {
+	Entries map[string][]indexEntry `json:"entries"`
+}
+
+type indexEntry struct {
+	Version string   `json:"version"`
+	URLs    []string `json:"urls"`
+	Digest  string   `json:"digest"`
+}
+
+func fromURL(ctx context.Context, location string, o options) (*loaded, error) {
+	address, err := parseURL(location)
+	if err != nil {
+		return nil, err
+	}
+	data, err := download(ctx, address, address, o.access)
+	if err != nil {
+		return nil, err
+	}
+	return loadArchive(data, digestOf(data))
+}
+
+func fromRepository(ctx context.Context, name string, o options) (*loaded, error) {
+	base, err := parseURL(o.repository)
+	if err != nil {
+		return nil, err
+	}
+	indexURL := base.JoinPath("index.yaml")
+	entry, err := findEntry(ctx, indexURL, name, o)
+	if err != nil {
+		return nil, errors.Wrapf(err, "repository %s", displayed(o.repository))
+	}
+	if strings.HasPrefix(entry.URLs[0], oci.Scheme) {
+		// The credentials were given for the repository, not for a registry that it points to.
+		o.access.Username, o.access.Password, o.version = "", "", entry.Version
+		return fromRegistry(ctx, entry.URLs[0], o)
+	}
+	address, err := indexURL.Parse(entry.URLs[0])
+	if err != nil {
+		return nil, invalid(errors.Errorf("the index has a malformed URL for version %s", entry.Version))
+	}
+	if address.RawQuery == "" && sameOrigin(address, base) {
+		address.RawQuery = base.RawQuery // some repositories take their token there
+	}
+	data, err := download(ctx, address, base, o.access)
+	if err != nil {
+		return nil, err
+	}
+	digest := digestOf(data)
+	if want := "sha256:" + strings.TrimPrefix(entry.Digest, "sha256:"); entry.Digest != "" && !strings.EqualFold(want, digest) {
+		return nil, errors.Errorf("version %s has digest %s, but the repository's index says %s", entry.Version, digest, want)
+	}
+	return loadArchive(data, digest)
+}
+
+func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (indexEntry, error) {
+	data, err := download(ctx, indexURL, indexURL, o.access)
+	if err != nil {
+		return indexEntry{}, err
+	}
+	var idx index
+	if err := yaml.Unmarshal(data, &idx); err != nil {
+		return indexEntry{}, errors.Wrap(err, "index.yaml")
+	}
+	entries := slices.DeleteFunc(idx.Entries[name], func(e indexEntry) bool { return len(e.URLs) == 0 })
+	if len(entries) == 0 {
+		return indexEntry{}, errors.New("no chart of that name")
+	}
+	versions := make([]string, len(entries))
+	for i, e := range entries {
+		versions[i] = e.Version
+	}
+	version, err := o.pick(versions)
+	if err != nil {
+		return indexEntry{}, err
+	}
+	return entries[slices.Index(versions, version)], nil
+}
+
+func parseURL(text string) (*url.URL, error) {
+	address, err := url.Parse(text)
+	if err != nil || !isURL(text) {
+		// The parser's error would repeat a password.
+		return nil, invalid(errors.Errorf("%q is not an http:// or https:// URL", displayed(text)))
+	}
+	return address, nil
+}
+
+// download fetches address. The credentials go only to the origin of trusted, wherever an index or a redirect leads.
+func download(ctx context.Context, address, trusted *url.URL, access oci.Access) ([]byte, error) {
+	transport, closeIdle := access.RoundTripper()
+	defer closeIdle()
+	client := &http.Client{Transport: login{next: transport, origin: trusted, access: access}}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
+	if err != nil {
+		return nil, errors.Errorf("%q is not a URL", displayed(address.String()))
+	}
+	req.Header.Set("User-Agent", "davit")
+	// Asking by name stops Go from unzipping an archive that the server labels with Content-Encoding: gzip.
+	if !strings.HasSuffix(address.Path, ".yaml") {
+		req.Header.Set("Accept-Encoding", "identity")
+	}
+	what := "download " + displayed(address.String())
+	resp, err := client.Do(req)
+	if err != nil {
+		var withURL *url.Error
+		if errors.As(err, &withURL) {
+			err = withURL.Err
+		}
+		return nil, errors.Wrap(err, what)
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		return nil, errors.Errorf("%s: %s", what, resp.Status)
+	}
+	data, err := archive.ReadAll(resp.Body)
+	return data, errors.Wrap(err, what)
+}
+
+type login struct {
+	next   http.RoundTripper
+	origin *url.URL
+	access oci.Access
+}
+
+func (l login) RoundTrip(req *http.Request) (*http.Response, error) {
+	if !sameOrigin(req.URL, l.origin) {
+		return l.next.RoundTrip(req)
+	}
+	req = req.Clone(req.Context())
+	switch {
+	case l.access.Username != "":
+		req.SetBasicAuth(l.access.Username, l.access.Password)
+	case l.access.Password != "":
+		req.Header.Set("Authorization", "Bearer "+l.access.Password)
+	case l.origin.User != nil:
+		password, _ := l.origin.User.Password()
+		req.SetBasicAuth(l.origin.User.Username(), password)
+	}
+	return l.next.RoundTrip(req)
+}
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }

@@ -1,0 +1,112 @@
+package timoni
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	cueerrors "cuelang.org/go/cue/errors"
+	"cuelang.org/go/cue/literal"
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/manifest"
+)
+
+const (
+	maxFaults    = 10
+	maxPositions = 4
+	hidden       = "***"
+	// minSecret is the length from which a string is hidden even inside a longer one. Shorter ones match by chance.
+	minSecret = 6
+)
+
+// describe rewrites CUE's errors as one line each, with the files and lines that meet in it. CUE quotes the
+// values that it refuses, which may be secret, so the messages pass through hide.
+func describe(err error, hide func(string) string) error {
+	var fault cueerrors.Error
+	if errors.Is(err, manifest.ErrInvalid) || !errors.As(err, &fault) {
+		return err
+	}
+	var lines []string
+	for _, e := range cueerrors.Errors(cueerrors.Sanitize(fault)) {
+		where := strings.Join(e.Path(), ".")
+		line := hide(strings.TrimPrefix(cueerrors.String(e), where+": "))
+		if where != "" {
+			line = where + ": " + line
+		}
+		if places := placesOf(e); len(places) > 0 {
+			line = places[0] + ": " + line
+			if len(places) > 1 {
+				line += " (see also " + strings.Join(places[1:], ", ") + ")"
+			}
+		}
+		if !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	if extra := len(lines) - maxFaults; extra > 0 {
+		lines = append(lines[:maxFaults], fmt.Sprintf("and %d more", extra))
+	}
+	return errors.New(strings.Join(lines, "\n  "))
+}
+
+func placesOf(e cueerrors.Error) []string {
+	var own, vendored []string
+	for _, pos := range cueerrors.Positions(e) {
+		place := fmt.Sprintf("%s:%d", pos.Filename(), pos.Line())
+		switch {
+		case pos.Filename() == "" || path.Base(pos.Filename()) == generatedFile:
+		case slices.Contains(own, place) || slices.Contains(vendored, place):
+		case strings.HasPrefix(place, "cue.mod/"):
+			vendored = append(vendored, place)
+		default:
+			own = append(own, place)
+		}
+	}
+	places := slices.Concat(own, vendored)
+	return places[:min(len(places), maxPositions)]
+}
+
+// hiding returns a function that hides the strings among vals.
+func hiding(vals manifest.Values) func(string) string {
+	var texts []string
+	var walk func(any)
+	walk = func(value any) {
+		switch value := value.(type) {
+		case manifest.Values:
+			for _, inner := range value {
+				walk(inner)
+			}
+		case []any:
+			for _, inner := range value {
+				walk(inner)
+			}
+		case string:
+			texts = append(texts, value)
+		}
+	}
+	walk(vals)
+	// Longest first, so that a string is not left half hidden by one that it starts with.
+	slices.SortFunc(texts, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var pairs []string
+	for _, text := range texts {
+		quoted := literal.String.Quote(text)
+		if len(text) >= minSecret {
+			pairs = append(pairs, quoted[1:len(quoted)-1], hidden, text, hidden)
+		} else if text != "" {
+			pairs = append(pairs, quoted, `"`+hidden+`"`)
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace
+}
+
+// hideAll hides every string, for errors in a values file, where all strings are the user's.
+func hideAll(message string) string {
+	if strings.HasPrefix(message, "reference ") {
+		return message // what is quoted is a name
+	}
+	return regexp.MustCompile(`"(\\.|[^"\\])*"`).ReplaceAllString(message, `"`+hidden+`"`)
+}
