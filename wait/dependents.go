@@ -1,0 +1,207 @@
+package wait
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// maxSelectorValues keeps a selector within the length that proxies allow a URL.
+const maxSelectorValues = 100
+
+func hasPods(kind schema.GroupKind) bool {
+	return slices.Contains([]string{kindDeployment, kindStatefulSet, kindDaemonSet, kindReplicaSet, kindController, kindJob, kindPod}, kind.String())
+}
+
+// dependent is what matters of a workload's pod, ReplicaSet or FailedCreate event.
+type dependent struct {
+	kind, name string
+	uid, owner types.UID
+	troubles   []trouble
+	// labels and active are a pod's, and template is a ReplicaSet's.
+	labels   map[string]string
+	active   bool
+	template map[string]any
+}
+
+// dependents holds those of one group's workloads.
+type dependents struct {
+	mu    sync.Mutex
+	byUID map[types.UID]dependent
+}
+
+// feeds returns what must be read to explain the workloads, by the kind that each feed yields.
+func (g *group) feeds(workloads []*unstructured.Unstructured) map[string]*feed {
+	of := func(resource schema.GroupVersionResource, labels, fields string) *feed {
+		return &feed{source: wholeObjects(g.cluster, resource, g.namespace), labels: labels, fields: fields}
+	}
+	if !hasPods(g.kind) || g.kind.String() == kindPod || len(workloads) == 0 {
+		return nil
+	}
+	selector := coveringSelector(workloads)
+	feeds := map[string]*feed{"Pod": of(corev1.SchemeGroupVersion.WithResource("pods"), selector, "")}
+	switch g.kind.String() {
+	case kindDeployment:
+		feeds["ReplicaSet"] = of(appsv1.SchemeGroupVersion.WithResource("replicasets"), selector, "")
+	case kindStatefulSet, kindDaemonSet, kindJob:
+		// These have no condition for a refused pod.
+		feeds["Event"] = of(corev1.SchemeGroupVersion.WithResource("events"), "", "reason=FailedCreate,involvedObject.kind="+g.kind.Kind)
+	}
+	return feeds
+}
+
+// coveringSelector matches the pods of all the workloads, and as few others as one selector can.
+func coveringSelector(workloads []*unstructured.Unstructured) string {
+	values := map[string][]string{}
+	for _, w := range workloads {
+		required, _, _ := unstructured.NestedStringMap(w.Object, "spec", "selector", "matchLabels")
+		if w.GetKind() == kindController {
+			required, _, _ = unstructured.NestedStringMap(w.Object, "spec", "selector")
+		}
+		for key, value := range required {
+			values[key] = append(values[key], value)
+		}
+	}
+	var terms []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		distinct := slices.Compact(slices.Sorted(slices.Values(values[key])))
+		if len(values[key]) == len(workloads) && len(distinct) <= maxSelectorValues {
+			terms = append(terms, key+" in ("+strings.Join(distinct, ",")+")")
+		}
+	}
+	return strings.Join(terms, ",")
+}
+
+func (d *dependents) apply(kind string, c change) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.byUID == nil {
+		d.byUID = map[types.UID]dependent{}
+	}
+	if c.snapshot {
+		maps.DeleteFunc(d.byUID, func(_ types.UID, old dependent) bool { return old.kind == kind })
+	}
+	for _, obj := range c.objects {
+		if whole, ok := obj.(*unstructured.Unstructured); ok && !c.deleted && obj.GetDeletionTimestamp() == nil {
+			d.byUID[obj.GetUID()] = digest(kind, whole)
+		} else {
+			delete(d.byUID, obj.GetUID())
+		}
+	}
+}
+
+func digest(kind string, obj *unstructured.Unstructured) dependent {
+	d := dependent{kind: kind, name: obj.GetName(), uid: obj.GetUID()}
+	if owner := metav1.GetControllerOf(obj); owner != nil {
+		d.owner = owner.UID
+	}
+	switch kind {
+	case "Pod":
+		if pod, err := convert[corev1.Pod](obj); err == nil {
+			d.labels, d.troubles = pod.Labels, podTroubles(pod)
+			d.active = pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+		}
+	case "ReplicaSet":
+		d.template, d.troubles = mapping(obj.Object, "spec", "template"), replicaFailure(obj)
+		unstructured.RemoveNestedField(d.template, "metadata", "labels", appsv1.DefaultDeploymentUniqueLabelKey)
+	case "Event":
+		d.owner = types.UID(text(obj.Object, "involvedObject", "uid"))
+		d.troubles = []trouble{{Cause: Cause{Reason: "FailedCreate", Message: text(obj.Object, "message")}, severity: stubborn, about: d.owner}}
+	}
+	return d
+}
+
+func replicaFailure(obj *unstructured.Unstructured) []trouble {
+	if c, _ := findCondition(obj, "ReplicaFailure"); c.status == "True" {
+		return []trouble{{Cause: Cause{Reason: c.reason, Message: c.message}, severity: stubborn, about: obj.GetUID()}}
+	}
+	return nil
+}
+
+// family maps an owner to its dependents, in the order of their names.
+type family map[types.UID][]dependent
+
+func (d *dependents) family() family {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f := family{}
+	for _, dep := range slices.SortedFunc(maps.Values(d.byUID), func(a, b dependent) int { return cmp.Compare(a.name, b.name) }) {
+		f[dep.owner] = append(f[dep.owner], dep)
+	}
+	return f
+}
+
+// troubles returns those of a workload's current revision.
+func (f family) troubles(workload *unstructured.Unstructured) []trouble {
+	kind := workload.GroupVersionKind().GroupKind()
+	if !hasPods(kind) || unobserved(workload) {
+		return nil
+	}
+	var troubles []trouble
+	owner, revision := workload.GetUID(), map[string]string{}
+	switch kind.String() {
+	case kindPod:
+		return digest("Pod", workload).troubles
+	case kindDeployment:
+		// The template decides, as it does for the controller: the revision annotation can lag behind the generation.
+		template := mapping(workload.Object, "spec", "template")
+		i := slices.IndexFunc(f[owner], func(set dependent) bool { return reflect.DeepEqual(set.template, template) })
+		if i < 0 {
+			return replicaFailure(workload)
+		}
+		owner, troubles = f[owner][i].uid, slices.Clone(f[owner][i].troubles)
+	case kindStatefulSet:
+		revision[appsv1.ControllerRevisionHashLabelKey] = text(workload.Object, "status", "updateRevision")
+	case kindDaemonSet:
+		revision["pod-template-generation"] = workload.GetAnnotations()[appsv1.DeprecatedTemplateGeneration]
+	default:
+		troubles = replicaFailure(workload)
+	}
+	var refusal []trouble
+	starting := false
+	for _, d := range f[owner] {
+		if d.kind == "Event" {
+			refusal = d.troubles
+			continue
+		}
+		starting = starting || d.active && len(d.troubles) > 0
+		if hasAll(d.labels, revision) {
+			troubles = append(troubles, d.troubles...)
+		}
+	}
+	// An event outlives the refusal that it reports, so it counts only while nothing else explains the missing pods.
+	if !starting && lacksPods(workload) {
+		troubles = append(troubles, refusal...)
+	}
+	return troubles
+}
+
+func hasAll(labels, wanted map[string]string) bool {
+	for key, value := range wanted {
+		if labels[key] != value {
+			return false
+		}
+	}
+	return true
+}
+
+func lacksPods(workload *unstructured.Unstructured) bool {
+	status := mapping(workload.Object, "status")
+	switch workload.GetKind() {
+	case "Job":
+		return number(status, "active") == 0 && !ended(workload)
+	case "DaemonSet":
+		return number(status, "currentNumberScheduled") < number(status, "desiredNumberScheduled")
+	}
+	return number(status, "replicas") < number(workload.Object, "spec", "replicas")
+}

@@ -1,0 +1,107 @@
+package wait
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/pkg/errors"
+)
+
+// ErrFailed means that an object will not become ready without a change.
+var ErrFailed = errors.New("an object failed")
+
+// How much an error's text shows. Its fields hold everything.
+const (
+	shownObjects = 10
+	shownRunes   = 400
+)
+
+// Error is a wait that did not succeed.
+type Error struct {
+	// Statuses holds every object that was still awaited, failed ones first.
+	Statuses []Status
+	// Err is ErrFailed, or the cause of the context's end.
+	Err error
+}
+
+// Unwrap returns Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// Error describes the first objects and their causes, in text that is safe to print on a terminal.
+func (e *Error) Error() string {
+	var b strings.Builder
+	switch {
+	case e.Err == nil || errors.Is(e.Err, ErrFailed):
+		b.WriteString("not ready:")
+	case errors.Is(e.Err, context.DeadlineExceeded):
+		fmt.Fprintf(&b, "timed out (%v) waiting for:", e.Err)
+	default:
+		fmt.Fprintf(&b, "stopped (%v) while waiting for:", e.Err)
+	}
+	line := func(depth int, parts ...string) {
+		b.WriteString("\n" + strings.Repeat("  ", depth) + shorten(printable(join(": ", parts...))))
+	}
+	for _, s := range e.Statuses[:min(len(e.Statuses), shownObjects)] {
+		line(1, s.Ref.String(), string(s.State), s.Message)
+		for _, c := range s.Causes {
+			line(2, c.place(), c.Reason, c.Message)
+			for _, event := range c.Events {
+				line(3, "event", event)
+			}
+			for _, text := range c.Log {
+				line(3, "log", text)
+			}
+		}
+	}
+	if more := len(e.Statuses) - shownObjects; more > 0 {
+		line(1, fmt.Sprintf("and %d more", more))
+	}
+	return b.String()
+}
+
+func (c Cause) place() string {
+	switch {
+	case c.Pod == "":
+		return ""
+	case c.Container == "":
+		return "pod " + c.Pod
+	}
+	return "pod " + c.Pod + ", container " + c.Container
+}
+
+// join leaves out empty parts.
+func join(separator string, parts ...string) string {
+	var kept []string
+	for _, p := range parts {
+		if p != "" {
+			kept = append(kept, p)
+		}
+	}
+	return strings.Join(kept, separator)
+}
+
+// printable makes one line of text from the cluster, without escape sequences and control characters.
+func printable(s string) string {
+	if strings.Contains(s, "\x1b") {
+		s = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))`).ReplaceAllString(s, "")
+	}
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n' || r == '\t':
+			return ' '
+		case unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r):
+			return -1
+		}
+		return r
+	}, s)
+}
+
+func shorten(s string) string {
+	if runes := []rune(s); len(runes) > shownRunes {
+		return string(runes[:shownRunes]) + "..."
+	}
+	return s
+}

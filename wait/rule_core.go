@@ -1,0 +1,31 @@
+package wait
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+func claimVerdict(claim *corev1.PersistentVolumeClaim) Verdict {
+	switch claim.Status.Phase {
+	case corev1.ClaimBound:
+		return ready("bound")
+	case corev1.ClaimLost:
+		return failed("its volume %s is lost", claim.Spec.VolumeName)
+	}
+	return progressing("not bound yet")
+}
+
+func serviceVerdict(service *corev1.Service) Verdict {
+	if service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0 {
+		return progressing("its load balancer has no address yet")
+	}
+	return Verdict{State: Ready}
+}
+
+// budgetVerdict does not ask for healthy pods: that is for their workload to say, which may come in a later stage.
+func budgetVerdict(obj *unstructured.Unstructured) Verdict {
+	if observed, _, _ := unstructured.NestedInt64(obj.Object, "status", "observedGeneration"); observed < obj.GetGeneration() {
+		return awaitingController(obj.GetGeneration())
+	}
+	return Verdict{State: Ready}
+}

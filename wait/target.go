@@ -1,0 +1,96 @@
+package wait
+
+import (
+	"maps"
+
+	"github.com/pkg/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/davit/davit/kube"
+)
+
+// Target names objects to wait for. The zero value names none.
+type Target struct {
+	objects   []wanted
+	selection *selection
+	err       error
+}
+
+// wanted is what the caller knows of one object.
+type wanted struct {
+	ref     kube.Ref
+	version string
+	skip    bool
+
+	// The rest comes from Written.
+	exists          bool
+	uid             types.UID
+	generation      int64
+	resourceVersion string
+	labels          map[string]string
+}
+
+type selection struct {
+	kind      schema.GroupKind
+	namespace string
+	labels    labels.Selector
+}
+
+// Ref targets objects by name.
+func Ref(refs ...kube.Ref) Target {
+	var t Target
+	for _, ref := range refs {
+		t.objects = append(t.objects, wanted{ref: ref})
+	}
+	return t
+}
+
+// Objects targets the live objects that these manifests describe. They are read in the manifests' API versions
+// where those are served.
+func Objects(objs ...*unstructured.Unstructured) Target {
+	var t Target
+	for i, obj := range objs {
+		if obj == nil {
+			return Target{err: errors.Errorf("object %d to wait for is nil", i+1)}
+		}
+		t.objects = append(t.objects, wanted{ref: kube.RefOf(obj), version: obj.GroupVersionKind().Version, skip: skipped(obj)})
+	}
+	return t
+}
+
+// Selector targets the objects of a kind that match sel, including those that appear during the wait.
+// An empty namespace means all. Ready needs at least one match.
+func Selector(kind schema.GroupKind, namespace string, sel labels.Selector) Target {
+	if kind.Kind == "" || sel == nil {
+		return Target{err: errors.New("waiting by selector needs a kind and a selector")}
+	}
+	if _, selectable := sel.Requirements(); !selectable {
+		return Target{err: errors.Errorf("the selector for %s can match nothing", kind)}
+	}
+	return Target{selection: &selection{kind: kind, namespace: namespace, labels: sel}}
+}
+
+// Written targets an object as the caller has just written or read it, which makes waiting cheaper and more exact.
+//
+// Ready makes no request for a kind that only has to exist, accepts no evidence about an earlier generation, fails if
+// the object is deleted, and finds the outcome of a Job or Pod that has already been cleaned up. Gone ignores a new
+// object of the same name. Both ask the server only for objects with the labels that the targets of a kind share,
+// so Gone takes an object that loses those labels for gone.
+func Written(ref kube.Ref, meta metav1.Object) Target {
+	if meta == nil {
+		return Ref(ref)
+	}
+	return Target{objects: []wanted{{
+		ref: ref, skip: skipped(meta), exists: meta.GetDeletionTimestamp() == nil, uid: meta.GetUID(),
+		generation: meta.GetGeneration(), resourceVersion: meta.GetResourceVersion(), labels: maps.Clone(meta.GetLabels()),
+	}}}
+}
+
+func skipped(obj metav1.Object) bool { return obj.GetAnnotations()["davit.dev/wait"] == "skip" }
+
+// replacedBy reports whether obj is another object of the same name.
+func (w wanted) replacedBy(obj metav1.Object) bool { return w.uid != "" && w.uid != obj.GetUID() }
