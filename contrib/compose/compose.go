@@ -1,0 +1,120 @@
+// Package compose makes a Compose file a source: its services become workloads and Services, its volumes claims,
+// and its files ConfigMaps and Secrets. What Kubernetes cannot do is a warning or an error that names the key.
+package compose
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/davit/davit/manifest"
+)
+
+// Option changes how a Compose file is read or converted.
+type Option func(*source)
+
+// WithEnvironment gives variables for interpolation, each as NAME=value. They win over those in .env.
+// The process's own are used only if they are passed here, as os.Environ().
+func WithEnvironment(environ []string) Option {
+	environ = slices.Clone(environ)
+	return func(s *source) { s.environ = environ }
+}
+
+// WithProfiles turns on the services of these profiles. The default is the variable COMPOSE_PROFILES.
+func WithProfiles(profiles ...string) Option {
+	profiles = slices.Clone(profiles)
+	return func(s *source) { s.profiles = profiles }
+}
+
+// WithClaimSize sets the storage that each claim asks for. The default is 1Gi.
+func WithClaimSize(size resource.Quantity) Option {
+	return func(s *source) { s.claimSize = size.DeepCopy() }
+}
+
+// WithServiceType sets the type of the Services that carry published ports. The default is ClusterIP, which opens
+// nothing to the outside.
+func WithServiceType(t corev1.ServiceType) Option { return func(s *source) { s.serviceType = t } }
+
+// Path reads a Compose file, and the .env beside it. Given a folder, it reads the file with a standard name there,
+// such as compose.yaml, and then its override file if there is one.
+func Path(path string, opts ...Option) manifest.Source {
+	s := &source{path: path, claimSize: resource.MustParse("1Gi"), serviceType: corev1.ServiceTypeClusterIP}
+	for _, opt := range opts {
+		opt(s)
+	}
+	return s
+}
+
+// Detect reports whether path is a file with top-level services and no kind, or a folder that holds a file with one
+// of Compose's standard names.
+func Detect(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	if info.IsDir() {
+		return standardFile(path, "") != ""
+	}
+	// Reading a pipe would use it up.
+	if !info.Mode().IsRegular() {
+		return false
+	}
+	text, err := readText(path)
+	if err != nil {
+		return false
+	}
+	var top struct{ Services, Include, Kind yaml.Node }
+	if yaml.Unmarshal(text, &top) != nil {
+		return false
+	}
+	return top.Kind.IsZero() && (!top.Services.IsZero() || !top.Include.IsZero())
+}
+
+// standardFile returns the first file in dir that has a standard name with the given infix, or "".
+func standardFile(dir, infix string) string {
+	entries, _ := os.ReadDir(dir)
+	for _, stem := range []string{"compose", "docker-compose"} {
+		for _, ext := range []string{".yaml", ".yml"} {
+			for _, entry := range entries {
+				if !entry.IsDir() && strings.EqualFold(entry.Name(), stem+infix+ext) {
+					return filepath.Join(dir, entry.Name())
+				}
+			}
+		}
+	}
+	return ""
+}
+
+type source struct {
+	path              string
+	environ, profiles []string
+	claimSize         resource.Quantity
+	serviceType       corev1.ServiceType
+}
+
+func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
+	files := []string{s.path}
+	if info, err := os.Stat(s.path); err == nil && info.IsDir() {
+		if files[0] = standardFile(s.path, ""); files[0] == "" {
+			return nil, fileError(s.path, errors.New("the folder holds no compose.yaml or docker-compose.yml: name the file"))
+		}
+		if override := standardFile(s.path, ".override"); override != "" {
+			files = append(files, override)
+		}
+	}
+	p, err := load(ctx, s, files, in.Name)
+	if ctx.Err() != nil {
+		return nil, errors.Wrap(ctx.Err(), "read the Compose file")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return convert(ctx, s, p, in)
+}

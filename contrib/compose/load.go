@@ -1,0 +1,172 @@
+package compose
+
+import (
+	"cmp"
+	"context"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/interpolation"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/schema"
+	"github.com/compose-spec/compose-go/v2/tree"
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/compose-spec/compose-go/v2/validation"
+	"github.com/pkg/errors"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/davit/davit/manifest"
+)
+
+// project is a loaded Compose project.
+type project struct {
+	*types.Project
+	// dir is the first file's folder. The project's paths are left relative to it.
+	dir       string
+	files     []syntax
+	variables variables
+	// ignored are the keys, each as its path, that the conversion does not read.
+	ignored  [][]string
+	warnings []string
+}
+
+// syntax is a file's tree, kept for its line numbers.
+type syntax struct {
+	name string
+	root *yaml.Node
+}
+
+func load(ctx context.Context, s *source, files []string, release string) (*project, error) {
+	p := &project{dir: filepath.Dir(files[0])}
+	p.variables = newVariables(func(text string) { p.warnings = append(p.warnings, text) })
+	given, env := types.NewMapping(s.environ), types.Mapping{}
+	if err := p.variables.readFile(p.resolve(".env"), "", env, given); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	maps.Copy(env, given)
+	abs, err := filepath.Abs(p.dir)
+	if err != nil {
+		return nil, fileError(p.dir, err)
+	}
+	details := types.ConfigDetails{WorkingDir: abs, Environment: env}
+	for _, name := range files {
+		text, err := readText(name)
+		if err != nil {
+			return nil, err
+		}
+		// The manifest reader sets the limits, and gives syntax errors their line and remedy.
+		if _, err := manifest.ParseValues(name, text); err != nil {
+			return nil, err
+		}
+		var root yaml.Node
+		if yaml.Unmarshal(text, &root) == nil && len(root.Content) > 0 {
+			p.files = append(p.files, syntax{name: name, root: root.Content[0]})
+		}
+		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: name, Content: text})
+	}
+	profiles := s.profiles
+	if profiles == nil {
+		profiles = strings.FieldsFunc(env["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	if err := p.parse(ctx, details, cmp.Or(loader.NormalizeProjectName(release), "default"), profiles); err != nil {
+		return nil, explain(files[0], err)
+	}
+	if len(p.Services) == 0 {
+		return nil, fileError(files[0], errors.New("there is no service to run: add one, or turn on a profile"))
+	}
+	return p, nil
+}
+
+// parse runs compose-go's loader in its steps, since the whole logs a warning for the version key.
+func (p *project) parse(ctx context.Context, details types.ConfigDetails, name string, profiles []string) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = errors.Errorf("a key holds the wrong type of value: check the file with docker compose config (%v)", r)
+		}
+	}()
+	options := []func(*loader.Options){func(o *loader.Options) {
+		o.SetProjectName(name, true)
+		o.Profiles = profiles
+		o.SkipValidation, o.SkipNormalization, o.SkipResolveEnvironment, o.SkipResolveLabels = true, true, true, true
+		// Resolving would make a relative bind look like an absolute one.
+		o.ResolvePaths = false
+		o.Interpolate.Substitute = p.variables.substitute
+		o.Interpolate.TypeCastMapping = quietCasts(o.Interpolate.TypeCastMapping)
+	}}
+	model, err := loader.LoadModelWithContext(ctx, details, options...)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	delete(model, "version")
+	configs, _ := model["configs"].(map[string]any)
+	for _, config := range configs {
+		// The loader has filled in the content, which the check would take for a second source.
+		if fields, ok := config.(map[string]any); ok && fields["environment"] != nil {
+			delete(fields, "content")
+		}
+	}
+	if err := cmp.Or(schema.Validate(model), validation.Validate(model)); err != nil {
+		return errors.WithStack(err)
+	}
+	p.ignored = ignoredKeys(model)
+	model["name"] = name
+	if model, err = loader.Normalize(model, details.Environment); err != nil {
+		return errors.WithStack(err)
+	}
+	p.Project, err = loader.ModelToProject(model, loader.ToOptions(&details, options), details)
+	return errors.WithStack(err)
+}
+
+// quietCasts returns the casts of interpolated values, without the cases in which compose-go logs.
+func quietCasts(casts map[tree.Path]interpolation.Cast) map[tree.Path]interpolation.Cast {
+	quiet := maps.Clone(casts)
+	for path, cast := range casts {
+		if sample, _ := cast("true"); sample != true {
+			continue
+		}
+		quiet[path] = func(value string) (any, error) {
+			switch strings.ToLower(value) {
+			case "y", "yes", "on":
+				return true, nil
+			case "n", "no", "off":
+				return false, nil
+			}
+			return cast(value)
+		}
+	}
+	for _, section := range []string{"volumes", "networks", "secrets", "configs"} {
+		quiet[tree.NewPath(section, tree.PathMatchAll, "external", "name")] = func(string) (any, error) {
+			return nil, errors.New("this form is obsolete: write external: true, with name beside it")
+		}
+	}
+	return quiet
+}
+
+func (p *project) resolve(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(p.dir, name)
+}
+
+// origin returns where the key at path, or else the longest part of the path, is written.
+func (p *project) origin(path ...string) manifest.Origin {
+	best, bestDepth := manifest.Origin{}, -1
+	for _, file := range p.files {
+		n, at, depth := file.root, manifest.Origin{File: file.name}, 0
+		for _, key := range path {
+			i := slices.IndexFunc(n.Content, func(child *yaml.Node) bool { return child.Value == key && child.Column == n.Content[0].Column })
+			if n.Kind != yaml.MappingNode || i < 0 || i%2 != 0 {
+				break
+			}
+			n, at.Line, depth = n.Content[i+1], n.Content[i].Line, depth+1
+		}
+		if depth > bestDepth {
+			best, bestDepth = at, depth
+		}
+	}
+	return best
+}
