@@ -160,7 +160,7 @@ func (r *resolver) importValues(c *chart.Chart) error {
 				r.warn("chart %s imports %s from sub-chart %s, which has no such map", c.Name(), from, dep.Name)
 				continue
 			}
-			quiet.fill(imported, nest(to, found), "", nullsStay)
+			quiet.fill(imported, nest(to, found.AsMap()), "", nullsStay)
 		}
 	}
 	c.Values = copyTable(defaults)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	"github.com/pkg/errors"
+	"oras.land/oras-go/v2/errdef"
 
 	"github.com/davit/davit/contrib/internal/oci"
 )
@@ -26,15 +27,12 @@ func DetectOCI(ctx context.Context, location string, opts ...Option) (bool, erro
 		return false, errors.Wrap(invalid(err), oci.Redact(location))
 	}
 	defer repo.Close()
-	reference, tags, err := o.resolve(ctx, repo)
-	if err != nil {
-		if len(tags) == 0 {
-			return false, errors.Wrap(err, location)
-		}
+	artifact, tags, err := o.resolve(ctx, repo)
+	if len(tags) > 0 {
 		// Other artifacts have other rules for versions, and any tag tells what the repository is for.
-		reference = slices.MinFunc(tags, strings.Compare)
+		// The first is a version if there is one, rather than a signature.
+		artifact, err = repo.Artifact(ctx, slices.Min(tags))
 	}
-	artifact, err := repo.Artifact(ctx, reference)
 	if err != nil {
 		return false, errors.Wrap(err, location)
 	}
@@ -47,16 +45,12 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 		return nil, invalid(err)
 	}
 	defer repo.Close()
-	reference, _, err := o.resolve(ctx, repo)
-	if err != nil {
-		return nil, err
-	}
-	artifact, err := repo.Artifact(ctx, reference)
+	artifact, _, err := o.resolve(ctx, repo)
 	if err != nil {
 		return nil, err
 	}
 	if artifact.Config.MediaType != configMediaType {
-		return nil, invalid(errors.Errorf("%s is not a chart: its media type is %q", reference, artifact.Config.MediaType))
+		return nil, invalid(errors.Errorf("the artifact is not a chart: its media type is %q", artifact.Config.MediaType))
 	}
 	for _, layer := range artifact.Layers {
 		if layer.MediaType != layerMediaType && layer.MediaType != legacyLayerMediaType {
@@ -71,21 +65,27 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 		}
 		return loadArchive(data, artifact.Digest)
 	}
-	return nil, invalid(errors.Errorf("%s has no layer of type %s", reference, layerMediaType))
+	return nil, invalid(errors.Errorf("the artifact has no layer of type %s", layerMediaType))
 }
 
-// resolve returns the tag or digest to pull, and the repository's tags if it had to list them.
-// A tag cannot hold "+", so Helm pushes a version's build metadata with "_".
-func (o options) resolve(ctx context.Context, repo *oci.Repository) (reference string, tags []string, err error) {
+// tagOf returns the tag that Helm pushes a version under. A tag cannot hold "+".
+func tagOf(version string) string { return strings.ReplaceAll(version, "+", "_") }
+
+// resolve returns the artifact to pull. If no version fits, it returns the repository's tags with the error.
+func (o options) resolve(ctx context.Context, repo *oci.Repository) (*oci.Artifact, []string, error) {
 	if repo.Reference != "" {
-		return repo.Reference, nil, nil
+		artifact, err := repo.Artifact(ctx, repo.Reference)
+		return artifact, nil, err
 	}
 	// An exact version needs no right to list tags.
 	if _, err := semver.StrictNewVersion(o.version); err == nil {
-		return strings.ReplaceAll(o.version, "+", "_"), nil, nil
+		if artifact, err := repo.Artifact(ctx, tagOf(o.version)); !errors.Is(err, errdef.ErrNotFound) {
+			return artifact, nil, err
+		}
 	}
-	if tags, err = repo.Tags(ctx); err != nil {
-		return "", nil, err
+	tags, err := repo.Tags(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
 	var versions []string
 	for _, tag := range tags {
@@ -96,5 +96,9 @@ func (o options) resolve(ctx context.Context, repo *oci.Repository) (reference s
 		}
 	}
 	version, err := o.pick(versions)
-	return strings.ReplaceAll(version, "+", "_"), tags, err
+	if err != nil {
+		return nil, tags, err
+	}
+	artifact, err := repo.Artifact(ctx, tagOf(version))
+	return artifact, nil, err
 }

@@ -82,8 +82,19 @@ func (r *resolver) complete(c *chart.Chart, vals table, path string, mode nulls)
 	return nil
 }
 
-// fill adds to strong what only weak has.
+// fill adds to strong what only weak has. It may change weak too.
 func (r *resolver) fill(strong, weak table, path string, mode nulls) {
+	for key, given := range strong {
+		switch {
+		case given != nil || weak == nil:
+		case weak[key] != nil && mode == nullsRemove:
+			delete(strong, key)
+			delete(weak, key)
+		default:
+			// Globals and imports share inner maps between charts, and in Helm a null reaches all who share one.
+			weak[key] = nil
+		}
+	}
 	for key, def := range weak {
 		given, isGiven := strong[key]
 		defTable, defIsTable := def.(table)
@@ -91,12 +102,6 @@ func (r *resolver) fill(strong, weak table, path string, mode nulls) {
 		switch {
 		case !isGiven:
 			strong[key] = def
-		case given == nil:
-			if def != nil && mode == nullsRemove {
-				delete(strong, key)
-			}
-			// Globals share their inner maps between charts, and in Helm a null reaches all who share one.
-			weak[key] = nil
 		case givenIsTable && defIsTable:
 			r.fill(givenTable, defTable, path+key+".", mode)
 		case givenIsTable != defIsTable && def != nil:

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"path/filepath"
 	"strings"
-	"testing/fstest"
 
 	"cuelang.org/go/cue"
 	"cuelang.org/go/cue/ast"
 	"cuelang.org/go/cue/cuecontext"
 	"cuelang.org/go/cue/load"
+	"cuelang.org/go/cue/token"
 	"cuelang.org/go/mod/modfile"
 	"cuelang.org/go/mod/module"
 	"github.com/pkg/errors"
@@ -68,9 +69,9 @@ func instantiate(cc *cue.Context, m *contents, pkg string, in manifest.Input, gi
 	if _, ok := m.files[valuesFile]; !ok {
 		return cue.Value{}, "", errors.Errorf("no package %s: the module has no %s", pkg, valuesFile)
 	}
-	fsys := fstest.MapFS{}
+	files := map[string]load.Source{}
 	for name, data := range m.files {
-		fsys[name] = &fstest.MapFile{Data: data}
+		files[mounted(name)] = load.FromBytes(data)
 	}
 	generated := "package " + pkg + "\n" + reservedNames
 	if len(given) > 0 {
@@ -84,18 +85,17 @@ func instantiate(cc *cue.Context, m *contents, pkg string, in manifest.Input, gi
 			return cue.Value{}, "", err
 		}
 		generated += "values: " + merged + "\n"
-		delete(fsys, valuesFile)
+		delete(files, mounted(valuesFile))
 	}
-	fsys[path.Join(dir, generatedFile)] = &fstest.MapFile{Data: []byte(generated)}
+	files[mounted(path.Join(dir, generatedFile))] = load.FromString(generated)
 
 	constant := func(s string) load.TagVar {
 		return load.TagVar{Func: func() (ast.Expr, error) { return ast.NewString(s), nil }}
 	}
 	instance := load.Instances([]string{"."}, &load.Config{
-		FS:                  fsys,
-		FromFSPath:          func(name string) string { return strings.TrimPrefix(name, "/") },
-		ModuleRoot:          "/",
-		Dir:                 path.Join("/", dir),
+		Overlay:             files,
+		ModuleRoot:          mounted("."),
+		Dir:                 mounted(dir),
 		Package:             pkg,
 		AcceptLegacyModules: true,
 		Registry:            noRegistry{},
@@ -116,6 +116,23 @@ func instantiate(cc *cue.Context, m *contents, pkg string, in manifest.Input, gi
 		return root, name, cmp.Or(root.Validate(), root.Err())
 	}
 	return root, name, nil
+}
+
+// mounted returns the path at which CUE sees a file of the module. Nothing is there on disk. The files are
+// an overlay, and not an fs.FS, because from one of those CUE's loader cannot import what is under cue.mod.
+func mounted(name string) string {
+	root, _ := filepath.Abs(string(filepath.Separator))
+	return filepath.Join(root, ".davit-module", name)
+}
+
+// unmounted makes the paths in text relative to the module.
+func unmounted(text string) string {
+	return strings.ReplaceAll(text, mounted(".")+string(filepath.Separator), "")
+}
+
+// originAt returns a position as the module's author knows it.
+func originAt(pos token.Pos) manifest.Origin {
+	return manifest.Origin{File: filepath.ToSlash(unmounted(pos.Filename())), Line: pos.Line()}
 }
 
 // check holds the module to the format: a known version, and an instance and apply sets with nothing left open.

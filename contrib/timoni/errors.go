@@ -3,7 +3,7 @@ package timoni
 import (
 	"cmp"
 	"fmt"
-	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,10 +30,18 @@ func describe(err error, hide func(string) string) error {
 	if errors.Is(err, manifest.ErrInvalid) || !errors.As(err, &fault) {
 		return err
 	}
+	faults := cueerrors.Errors(cueerrors.Sanitize(fault))
+	// A wrong value is reported again wherever it is used.
+	inValues := func(e cueerrors.Error) bool { return len(e.Path()) > 0 && e.Path()[0] == "values" }
+	onlyValues := slices.ContainsFunc(faults, inValues)
 	var lines []string
-	for _, e := range cueerrors.Errors(cueerrors.Sanitize(fault)) {
+	for _, e := range faults {
+		format, _ := e.Msg()
+		if onlyValues && !inValues(e) || len(faults) > 1 && strings.HasSuffix(format, "empty disjunction:") {
+			continue
+		}
 		where := strings.Join(e.Path(), ".")
-		line := hide(strings.TrimPrefix(cueerrors.String(e), where+": "))
+		line := hide(unmounted(strings.TrimPrefix(cueerrors.String(e), where+": ")))
 		if where != "" {
 			line = where + ": " + line
 		}
@@ -56,9 +64,9 @@ func describe(err error, hide func(string) string) error {
 func placesOf(e cueerrors.Error) []string {
 	var own, vendored []string
 	for _, pos := range cueerrors.Positions(e) {
-		place := fmt.Sprintf("%s:%d", pos.Filename(), pos.Line())
+		place := originAt(pos).String()
 		switch {
-		case pos.Filename() == "" || path.Base(pos.Filename()) == generatedFile:
+		case pos.Filename() == "" || filepath.Base(pos.Filename()) == generatedFile:
 		case slices.Contains(own, place) || slices.Contains(vendored, place):
 		case strings.HasPrefix(place, "cue.mod/"):
 			vendored = append(vendored, place)
@@ -105,8 +113,8 @@ func hiding(vals manifest.Values) func(string) string {
 
 // hideAll hides every string, for errors in a values file, where all strings are the user's.
 func hideAll(message string) string {
-	if strings.HasPrefix(message, "reference ") {
-		return message // what is quoted is a name
+	if strings.HasPrefix(message, "reference ") || strings.HasPrefix(message, "expected ") && !strings.Contains(message, "'STRING'") {
+		return message // what is quoted is a name, or punctuation
 	}
-	return regexp.MustCompile(`"(\\.|[^"\\])*"`).ReplaceAllString(message, `"`+hidden+`"`)
+	return regexp.MustCompile(`"(\\.|[^"\\])*"|'(\\.|[^'\\])*'`).ReplaceAllString(message, `"`+hidden+`"`)
 }

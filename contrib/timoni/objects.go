@@ -59,6 +59,10 @@ func objectsIn(item cue.Value) ([]manifest.Object, []string, error) {
 		origin = originOf(item)
 	}
 	objects, warnings, err := manifest.Parse(origin.File, data, manifest.Generated(true))
+	var fault *manifest.Error
+	if errors.As(err, &fault) {
+		return nil, nil, &manifest.Error{Origin: origin, Err: fault.Err} // its line is that of the JSON
+	}
 	for i := range objects {
 		objects[i].Origin = origin
 		translateActions(objects[i])
@@ -112,7 +116,7 @@ func originOf(v cue.Value) manifest.Origin {
 	var origin manifest.Origin
 	for _, c := range candidates {
 		if pos := c.Pos(); pos.IsValid() && (origin.File == "" || strings.HasPrefix(origin.File, "cue.mod/")) {
-			origin = manifest.Origin{File: pos.Filename(), Line: pos.Line()}
+			origin = originAt(pos)
 		}
 	}
 	return origin

@@ -68,8 +68,9 @@ func valuesIn(cc *cue.Context, name string, data []byte) (cue.Value, error) {
 func overlay(defaults cue.Value, given manifest.Values) (string, error) {
 	var order []string
 	known := map[string]cue.Value{}
-	if fields, err := defaults.Fields(); err == nil {
-		for fields.Next() {
+	if defaults.Exists() {
+		// A default that is not a struct has no fields, and is replaced.
+		for fields, err := defaults.Fields(); err == nil && fields.Next(); {
 			key := fields.Selector().Unquoted()
 			order, known[key] = append(order, key), fields.Value()
 		}

@@ -1,0 +1,4 @@
+service: {port: 1234, name: store}
+exports:
+  connection:
+    driver: sql

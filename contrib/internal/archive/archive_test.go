@@ -1,0 +1,84 @@
+package archive
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// pack writes headers, with contents only for the small ones.
+func pack(t *testing.T, headers ...tar.Header) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
+	entries := tar.NewWriter(zipped)
+	for _, h := range headers {
+		require.NoError(t, entries.WriteHeader(&h))
+		if h.Size < 1000 {
+			_, err := entries.Write(bytes.Repeat([]byte("x"), int(h.Size)))
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, zipped.Close())
+	return out.Bytes()
+}
+
+func TestUnpack(t *testing.T) {
+	files, err := new(Reader).Unpack(pack(t,
+		tar.Header{Name: "./", Typeflag: tar.TypeDir},
+		tar.Header{Name: "./a/b", Size: 2},
+		tar.Header{Name: `a\c`, Size: 1},
+		tar.Header{Name: "a/soft", Typeflag: tar.TypeSymlink, Linkname: "../../outside"},
+		tar.Header{Name: "a/hard", Typeflag: tar.TypeLink, Linkname: "a/b"},
+	))
+	require.NoError(t, err)
+	assert.Equal(t, Files{"a/b": []byte("xx"), "a/c": []byte("x")}, files)
+
+	for _, name := range []string{"../a", "a/../../b", "/a", `..\a`, `c:\a`} {
+		_, err := new(Reader).Unpack(pack(t, tar.Header{Name: name}))
+		assert.ErrorContains(t, err, "outside the archive's folder", name)
+	}
+	_, err = new(Reader).Unpack(pack(t, tar.Header{Name: "cut", Size: 5000}))
+	assert.ErrorContains(t, err, "damaged archive: cut")
+}
+
+func TestLimit(t *testing.T) {
+	_, err := new(Reader).Unpack(pack(t, tar.Header{Name: "huge", Size: 1 << 62}))
+	require.ErrorIs(t, err, ErrTooLarge)
+
+	r := Reader{used: MaxSize - 2000}
+	small := pack(t, tar.Header{Name: "a", Size: 900})
+	_, err = r.Unpack(small)
+	require.NoError(t, err)
+	_, err = r.Unpack(small)
+	require.ErrorIs(t, err, ErrTooLarge, "the parts of a package share the limit")
+
+	_, err = ReadAll(bytes.NewReader(make([]byte, MaxSize+1)))
+	require.ErrorIs(t, err, ErrTooLarge)
+}
+
+func TestFolder(t *testing.T) {
+	dir, shared := t.TempDir(), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(shared, "a"), []byte("x"), 0o600))
+	require.NoError(t, os.Symlink(shared, filepath.Join(dir, "linked")))
+	require.NoError(t, os.Symlink("absent", filepath.Join(dir, "skipped")))
+	skip := func(name string, _ fs.FileInfo) bool { return name == "skipped" }
+
+	files, err := new(Reader).Folder(os.DirFS(dir), ".", skip)
+	require.NoError(t, err)
+	assert.Equal(t, Files{"linked/a": []byte("x")}, files)
+
+	_, err = (&Reader{used: MaxSize}).Folder(os.DirFS(dir), ".", skip)
+	require.ErrorIs(t, err, ErrTooLarge)
+
+	require.NoError(t, os.Symlink(".", filepath.Join(dir, "loop")))
+	_, err = new(Reader).Folder(os.DirFS(dir), ".", func(_ string, info fs.FileInfo) bool { return info.Name() == "skipped" })
+	assert.ErrorContains(t, err, "loop/loop")
+}

@@ -1,0 +1,2 @@
+module: "example.com/shop"
+language: version: "v0.9.0"

@@ -1,0 +1,12 @@
+@if(!debug)
+
+package main
+
+values: {
+	replicas: 2
+	hosts: ["a", "b"]
+	settings: {
+		colour: "green"
+		size:   "\(replicas*5)"
+	}
+}
