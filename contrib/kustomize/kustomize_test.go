@@ -1,0 +1,178 @@
+package kustomize_test
+
+import (
+	"context"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/davit/davit/contrib/kustomize"
+	"github.com/davit/davit/internal/testcluster/programs"
+	"github.com/davit/davit/manifest"
+)
+
+func render(t *testing.T, src manifest.Source) *manifest.Bundle {
+	t.Helper()
+	b, err := manifest.Render(t.Context(), src, manifest.Input{})
+	require.NoError(t, err)
+	return b
+}
+
+func contents(t *testing.T, src manifest.Source) []map[string]any {
+	t.Helper()
+	var out []map[string]any
+	for _, obj := range render(t, src).Objects() {
+		out = append(out, obj.Object)
+	}
+	return out
+}
+
+func inMemory(files map[string]string) manifest.Source {
+	fsys := fstest.MapFS{}
+	for name, text := range files {
+		fsys[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return kustomize.FS(fsys, ".")
+}
+
+func requireSameAsKubectl(t *testing.T, top, dir string) {
+	t.Helper()
+	kubectl := programs.Must(t, programs.Kubectl())["kubectl"]
+	out, err := exec.CommandContext(t.Context(), kubectl, "kustomize", filepath.Join(top, dir)).Output()
+	require.NoError(t, err)
+	want := contents(t, manifest.YAML(out))
+	require.NotEmpty(t, want)
+	require.Equal(t, want, contents(t, kustomize.Path(filepath.Join(top, dir))))
+	require.Equal(t, want, contents(t, kustomize.FS(os.DirFS(top), dir)))
+}
+
+func TestSameAsKubectl(t *testing.T) {
+	for _, dir := range []string{"base", "overlay", "legacy"} {
+		t.Run(dir, func(t *testing.T) {
+			t.Parallel()
+			requireSameAsKubectl(t, "testdata", dir)
+		})
+	}
+}
+
+func TestCorpusIsSameAsKubectl(t *testing.T) {
+	corpus := os.Getenv("DAVIT_CORPUS")
+	if corpus == "" {
+		t.Skip("DAVIT_CORPUS is not set")
+	}
+	overlays, err := filepath.Glob(filepath.Join(corpus, "kustomize", "*", "overlays", "*"))
+	require.NoError(t, err)
+	require.NotEmpty(t, overlays)
+	for _, dir := range overlays {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
+			requireSameAsKubectl(t, filepath.Dir(filepath.Dir(dir)), "overlays/"+filepath.Base(dir))
+		})
+	}
+}
+
+func TestDeprecationsAreWarningsAndNotPrinted(t *testing.T) {
+	printed, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	require.NoError(t, err)
+	stderr := os.Stderr
+	os.Stderr = printed
+	log.SetOutput(printed)
+	t.Cleanup(func() {
+		os.Stderr = stderr
+		log.SetOutput(stderr)
+		_ = printed.Close()
+	})
+
+	warnings := strings.Join(render(t, kustomize.Path("testdata/legacy/kustomization.yaml")).Warnings, "\n")
+	for _, field := range []string{"bases", "commonLabels", "imageTags", "patchesStrategicMerge", "patchesJson6902"} {
+		assert.Contains(t, warnings, "testdata/legacy/kustomization.yaml: '"+field+"' is deprecated")
+	}
+	text, err := os.ReadFile(printed.Name())
+	require.NoError(t, err)
+	assert.Empty(t, string(text))
+}
+
+const account = "apiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: "
+
+func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
+	clean := map[string]string{"kustomization.yaml": "resources:\n- a.yaml\n", "a.yaml": account + "a\n---\n" + account + "b\n"}
+	want := contents(t, inMemory(clean))
+	require.Len(t, want, 2)
+	saved := map[string]string{}
+	for name, text := range clean {
+		var err error
+		saved[name], err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+		require.NoError(t, err)
+	}
+	assert.Equal(t, want, contents(t, inMemory(saved)))
+}
+
+func TestOriginAnnotationsStayIfAskedFor(t *testing.T) {
+	b := render(t, inMemory(map[string]string{"kustomization.yaml": "resources: [a.yaml]\nbuildMetadata: [originAnnotations]", "a.yaml": account + "a"}))
+	assert.Equal(t, map[string]string{"config.kubernetes.io/origin": "path: a.yaml\n"}, b.Objects()[0].GetAnnotations())
+}
+
+func TestBadInput(t *testing.T) {
+	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: hunter2}\n"
+	for name, c := range map[string]struct{ kustomization, file, want string }{
+		"unknown field":   {"resource: [a.yaml]", "", `kustomization.yaml: invalid Kustomization: json: unknown field "resource"`},
+		"empty":           {"", "", "is empty"},
+		"missing file":    {"resources: [gone.yaml]", "", "gone.yaml"},
+		"tab":             {"resources: [a.yaml]", account + "a\n---\na:\n\tb: c", "a.yaml:7: broken YAML: a tab"},
+		"alias cycle":     {"resources: [a.yaml]", account + "a\nx: &x [*x]", "over the limit"},
+		"number":          {"resources: [a.yaml]", strings.Replace(secret, "hunter2", "1", 1), "a.yaml: Secret/s: stringData.k is read as a number"},
+		"no name":         {"resources: [a.yaml]", strings.Replace(secret, "name: s", "", 1), "missing metadata.name"},
+		"no kind":         {"resources: [a.yaml]", strings.Replace(secret, "kind: Secret", "", 1), "missing kind"},
+		"bad literal":     {"secretGenerator: [{name: s, literals: [k=hunter2, hunter2]}]", "", "invalid literal source"},
+		"bad env file":    {"secretGenerator: [{name: s, envs: [a.yaml]}]", "k=hunter2\xff", "utf8"},
+		"patch of no one": {"patches: [{path: a.yaml}]", secret, "no matches"},
+		"old patch":       {"patchesStrategicMerge: [a.yaml]", secret, "no matches"},
+		"broken patch":    {"patches: [{patch: 'stringData: {k: hunter2}'}]", "", "unable to parse"},
+		"wrong shape":     {"resources: [a.yaml]\npatches: [{target: {kind: Secret}, patch: '{kind: Secret, metadata: {name: s}, stringData: {k: {a: b}}}'}]", secret, "kind"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := manifest.Render(t.Context(), inMemory(map[string]string{"kustomization.yaml": c.kustomization, "a.yaml": c.file}), manifest.Input{})
+			require.ErrorIs(t, err, manifest.ErrInvalid)
+			assert.ErrorContains(t, err, c.want)
+			assert.NotContains(t, err.Error(), "hunter2")
+			assert.NotContains(t, err.Error(), ".davit")
+		})
+	}
+	_, err := kustomize.Path("testdata/gone").Render(t.Context(), manifest.Input{})
+	assert.ErrorContains(t, err, "testdata/gone: no such folder")
+}
+
+func TestPatchesStayInsideTheirFolder(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, fstest.MapFS{
+		"app/kustomization.yaml": {Data: []byte("resources: [a.yaml]\npatchesStrategicMerge: [" + filepath.Join(dir, "outside.yaml") + "]")},
+		"app/a.yaml":             {Data: []byte(account + "a")},
+		"outside.yaml":           {Data: []byte(account + "a")},
+	}))
+	_, err := kustomize.Path(filepath.Join(dir, "app")).Render(t.Context(), manifest.Input{})
+	assert.ErrorContains(t, err, "is not in or below")
+}
+
+func TestCancellation(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := kustomize.Path("testdata/base").Render(ctx, manifest.Input{})
+	assert.ErrorIs(t, err, context.Canceled)
+}
+
+func TestDetect(t *testing.T) {
+	for path, want := range map[string]bool{
+		"testdata/base": true, "testdata/base/kustomization.yaml": true,
+		"testdata": false, "testdata/base/app.yaml": false, "testdata/kustomization.yaml": false,
+	} {
+		assert.Equal(t, want, kustomize.Detect(path), path)
+	}
+}

@@ -1,0 +1,4 @@
+- {op: replace, path: /metadata/labels/era, value: patched}
+- {op: replace, path: /metadata/namespace, value: elsewhere}
+- {op: replace, path: /spec/template/spec/containers/0/image, value: shop/other}
+- {op: add, path: /spec/replicas, value: 9}

@@ -1,0 +1,85 @@
+package manifest_test
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"io/fs"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/davit/davit/manifest"
+)
+
+func values(t *testing.T, text string) manifest.Values {
+	t.Helper()
+	v, err := manifest.ParseValues("values.yaml", []byte(text))
+	require.NoError(t, err)
+	return v
+}
+
+func TestReadValuesMergesInOrder(t *testing.T) {
+	dir := onDisk(t, tree(map[string]string{
+		"a.yaml": inUTF16("db: {host: a, port: 1}\r\nlist: [1, 2]\r\n---\r\ndb: {port: 2}", binary.LittleEndian),
+		"b.json": `{"db": {"host": null}, "list": [3], "id": 9007199254740993}`,
+		"c.yaml": "# nothing yet",
+	}))
+	got, err := manifest.ReadValues(filepath.Join(dir, "a.yaml"), filepath.Join(dir, "b.json"), filepath.Join(dir, "c.yaml"))
+	require.NoError(t, err)
+	assert.Equal(t, manifest.Values{
+		"db": map[string]any{"host": nil, "port": int64(2)}, "list": []any{int64(3)}, "id": int64(9007199254740993),
+	}, got)
+	assert.Equal(t, manifest.Values{}, values(t, ""))
+}
+
+func TestBadValues(t *testing.T) {
+	dir := onDisk(t, tree(map[string]string{"list": "\n- a", "twice": "a: 1\na: 2", "tab": "a:\n\tb: c"}))
+	_, err := manifest.ReadValues(filepath.Join(dir, "list"), filepath.Join(dir, "twice"), filepath.Join(dir, "tab"), filepath.Join(dir, "gone"))
+	assert.ErrorIs(t, err, manifest.ErrInvalid)
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+	for _, want := range []string{"list:2: found a list where values belong", `twice:2: the key "a" repeats line 1`, "tab:2: broken YAML: a tab"} {
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestMergeValuesSharesNothing(t *testing.T) {
+	first := manifest.Values{"a": map[string]any{"x": 1}, "b": []string{"s"}, "c": "scalar"}
+	second := manifest.Values{"a": map[string]uint32{"y": 2}, "c": map[string]any{"n": json.Number("9007199254740993")}}
+	merged := manifest.MergeValues(first, nil, second)
+	assert.Equal(t, values(t, `{a: {x: 1, "y": 2}, b: [s], c: {"n": 9007199254740993}}`), merged)
+	clear(merged["c"].(map[string]any))
+	assert.Equal(t, map[string]any{"x": 1}, first["a"])
+	assert.Len(t, second["c"], 1)
+}
+
+func TestNullRemovesTheDefaultAtAnyDepth(t *testing.T) {
+	user := manifest.MergeValues(values(t, "{a: 1, b: {c: {d: 1}}}"), values(t, "{a: null, b: {c: {d: null}}, new: {gone: null}}"))
+	assert.Equal(t, values(t, "{b: {c: {e: 3}}, f: null, new: {}}"), manifest.ResolveValues(values(t, "{a: 1, b: {c: {d: 2, e: 3}}, f: null}"), user))
+}
+
+func TestOverridesApplyToNewDefaults(t *testing.T) {
+	user := values(t, "image: {pull: Always}")
+	manifest.ResolveValues(values(t, "image: {tag: v1, pull: Never}"), user)
+	assert.Equal(t, values(t, "image: {tag: v2, pull: Always}"), manifest.ResolveValues(values(t, "image: {tag: v2, pull: Never}"), user))
+}
+
+// FuzzParseValues checks that whatever is accepted survives being stored as JSON.
+func FuzzParseValues(f *testing.F) {
+	for text := range oddValues() {
+		f.Add("a:\n  b: " + text)
+	}
+	f.Add("{\"a\": [1.5, null, \"\\ud83d\"]}\n{\"a\": {}}\n---\nb: c")
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := manifest.ParseValues("values.json", []byte(text))
+		if err != nil {
+			require.ErrorIs(t, err, manifest.ErrInvalid)
+			return
+		}
+		stored, err := json.Marshal(got)
+		require.NoError(t, err)
+		require.Equal(t, got, values(t, string(stored)))
+		require.Equal(t, got, manifest.MergeValues(got, got))
+	})
+}
