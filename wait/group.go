@@ -65,7 +65,7 @@ func (g *group) follow(outer context.Context) error {
 	case errors.Is(err, kube.ErrNotServed) && g.goal != untilReady:
 		g.unserved()
 		return nil
-	case err != nil && !g.read && !errors.Is(context.Cause(outer), err) && outer.Err() != nil:
+	case err != nil && !g.read && errors.Is(outer.Err(), context.DeadlineExceeded) && !errors.Is(context.Cause(outer), err):
 		for _, it := range g.items {
 			it.status.Message = "cannot be read: " + err.Error()
 		}

@@ -2,6 +2,7 @@ package wait
 
 import (
 	"maps"
+	"reflect"
 
 	"github.com/pkg/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,9 +80,9 @@ func Selector(kind schema.GroupKind, namespace string, sel labels.Selector) Targ
 // Ready makes no request for a kind that only has to exist, accepts no evidence about an earlier generation, fails if
 // the object is deleted, and finds the outcome of a Job or Pod that has already been cleaned up. Gone ignores a new
 // object of the same name. Both ask the server only for objects with the labels that the targets of a kind share,
-// so Gone takes an object that loses those labels for gone.
+// so Gone takes an object that loses those labels for gone. With a nil meta it is Ref.
 func Written(ref kube.Ref, meta metav1.Object) Target {
-	if meta == nil {
+	if v := reflect.ValueOf(meta); meta == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return Ref(ref)
 	}
 	return Target{objects: []wanted{{
