@@ -1,0 +1,87 @@
+package davit
+
+import (
+	"context"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
+)
+
+// Client is what every verb shares: a cluster, the storage of the records, and default options.
+// It is safe for concurrent use, and needs no closing.
+type Client engine.Engine
+
+// New returns a client for the cluster that cfg points at. It makes no request.
+func New(cfg *rest.Config, opts ...ClientOption) (*Client, error) {
+	cluster, err := kube.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return NewForCluster(cluster, opts...)
+}
+
+// NewForCluster returns a client that works through cluster, which may hold the caller's own client-go clients.
+func NewForCluster(cluster *kube.Cluster, opts ...ClientOption) (*Client, error) {
+	e, err := engine.New(cluster, opt.With(opt.Defaults(), opts...))
+	return (*Client)(e), err
+}
+
+func (c *Client) engine() *engine.Engine { return (*engine.Engine)(c) }
+
+// Cluster returns the client's cluster, for use with package wait or for requests of the caller's own.
+func (c *Client) Cluster() *kube.Cluster { return c.engine().Cluster() }
+
+// Get returns one revision of a release with its objects, hooks and values. Revision 0 is the newest.
+func (c *Client) Get(ctx context.Context, key release.Key, revision int) (*release.Release, error) {
+	return c.engine().Get(ctx, key, revision)
+}
+
+// History returns a release's revisions, oldest first, without reading their contents.
+func (c *Client) History(ctx context.Context, key release.Key) ([]release.Summary, error) {
+	return c.engine().History(ctx, key)
+}
+
+// List returns the newest revision of each release that q selects, by namespace and name.
+func (c *Client) List(ctx context.Context, q release.Query) ([]release.Summary, error) {
+	return c.engine().List(ctx, q)
+}
+
+// Status returns the readiness of each of a release's objects now, with the causes where one is not ready.
+func (c *Client) Status(ctx context.Context, key release.Key) ([]wait.Status, error) {
+	return c.engine().Status(ctx, key)
+}
+
+// Drift compares the cluster with the deployed revision. The plan says what would bring it back: which field
+// of which object differs, and which manager set it. It is Empty if nothing has drifted.
+// Drift changes nothing and takes no lock.
+func (c *Client) Drift(ctx context.Context, key release.Key) (*release.Plan, error) {
+	return c.engine().Drift(ctx, key)
+}
+
+// Import stores the history of one release that was made by Helm, or read through a client with other storage.
+// It takes over the live objects and their fields, and changes no spec. Importing the same history again does
+// nothing; another history under that name gives release.ErrExists.
+func (c *Client) Import(ctx context.Context, history []*release.Release) error {
+	return c.engine().Import(ctx, history)
+}
+
+// CopyTo copies a release, with its history, into the storage of another client for the same cluster.
+// The original stays. Nothing should change the release meanwhile.
+func (c *Client) CopyTo(ctx context.Context, key release.Key, to *Client) error {
+	summaries, err := c.History(ctx, key)
+	if err != nil {
+		return err
+	}
+	history := make([]*release.Release, len(summaries))
+	for i, s := range summaries {
+		if history[i], err = c.Get(ctx, key, s.Revision); err != nil {
+			return err
+		}
+	}
+	return to.Import(ctx, history)
+}

@@ -1,0 +1,40 @@
+// Package install installs and uninstalls releases.
+package install
+
+import (
+	"context"
+
+	"github.com/davit/davit"
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// Option is any davit.Option, davit.ApplyOption or davit.DeployOption.
+type Option interface{ opt.Install }
+
+// Installer installs and uninstalls releases. It is safe for concurrent use.
+type Installer struct {
+	engine   *engine.Engine
+	settings opt.Settings
+}
+
+// New returns an Installer whose calls start from the given options.
+func New(c *davit.Client, defaults ...Option) *Installer {
+	e := (*engine.Engine)(c)
+	return &Installer{engine: e, settings: opt.With(e.Defaults(), defaults...)}
+}
+
+// Install deploys src as a new release, or as one whose earlier installs failed or that was uninstalled.
+// If the release is deployed with the same rendering, Install only mends what has drifted. If it is deployed
+// with another, the error is release.ErrExists.
+func (i *Installer) Install(ctx context.Context, key release.Key, src manifest.Source, opts ...Option) (*release.Result, error) {
+	return i.engine.Run(ctx, engine.Request{
+		Key: key, Operation: release.OperationInstall, Settings: opt.With(i.settings, opts...),
+		Choose: func(history record.Release) (engine.Target, error) {
+			return engine.Target{Operation: release.OperationInstall, Source: src, MustMatch: history.Installed()}, nil
+		},
+	})
+}

@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"context"
+	stderrors "errors"
+	"slices"
+
+	"github.com/pkg/errors"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/release"
+)
+
+// inspect refines the plan where metadata was not enough to go by. It reads only what is about to change or is
+// in doubt, so an unchanged release costs it no request.
+func (r *run) inspect(ctx context.Context, p *plan) error {
+	modified := filter(p.wanted, (*step).modifies)
+	var autoscaled targets
+	var g errgroup.Group
+	g.Go(func() (err error) {
+		autoscaled, err = r.autoscaled(ctx, p, modified)
+		return err
+	})
+	g.Go(func() error { return r.shieldClaims(ctx, p, filter(p.dropped, (*step).pending)) })
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	err := Each(ctx, r.Engine, modified, func(s *step) error {
+		defer func() { s.whole = nil }()
+		return s.fail(r.inspectChange(ctx, p, s, autoscaled))
+	})
+	for _, s := range p.wanted {
+		if s.Action == release.ActionUnchanged && s.doubt && s.entry.Digest == "" {
+			p.stale = true // settled once, rather than by two requests in every run
+		}
+		if r.Restart && rolls(s.Ref) && (s.modifies() || s.Action == release.ActionUnchanged) {
+			s.restart, s.restartOnly = true, s.Action == release.ActionUnchanged
+			if s.restartOnly {
+				s.set(release.ActionUpdate, "its pods are restarted")
+			}
+		}
+	}
+	return stderrors.Join(err, r.shieldContainers(ctx, p, p.dropped), r.warnOfConverters(ctx, p))
+}
+
+func (r *run) inspectChange(ctx context.Context, p *plan, s *step, autoscaled targets) error {
+	if s.want.createOnly {
+		return nil
+	}
+	if err := r.shareFields(s, autoscaled); err != nil {
+		return err
+	}
+	if s.doubt {
+		if err := r.probe(ctx, p, s); err != nil {
+			return err
+		}
+		if p.Observe && apierrors.IsForbidden(s.verdict) {
+			return errors.Wrap(s.verdict, "comparing it with its manifest takes a dry run")
+		}
+	}
+	changed := s.entry.Digest != s.want.digest
+	switch {
+	case is(s.Ref, kindJob):
+		return r.inspectJob(ctx, p, s)
+	case !s.modifies():
+	case is(s.Ref, kindCRD) && changed && p.Stored != nil:
+		s.Change = release.Change{Ref: s.Ref}
+		s.set(release.ActionKeep, "a CRD stays at its newer form, since going back could lose data")
+		s.held = true
+	case is(s.Ref, kindCRD):
+		return r.inspectCRD(ctx, p, s)
+	case s.want.recreate == "always" && changed:
+		return r.planRecreate(ctx, p, s, "its manifest changed, and asks to be recreated")
+	case is(s.Ref, kindService):
+		return r.inspectService(ctx, p, s)
+	}
+	return nil
+}
+
+func (r *run) whole(ctx context.Context, s *step) (t tree, err error) {
+	if s.whole == nil {
+		s.whole, err = r.getWhole(ctx, s.Ref, s.version())
+	}
+	return s.whole, err
+}
+
+func (r *run) inspectCRD(ctx context.Context, p *plan, s *step) error {
+	live, err := r.whole(ctx, s)
+	if err != nil || live == nil {
+		return err
+	}
+	warnings, err := checkCRD(live, s.want.tree())
+	for _, w := range warnings {
+		p.warn("%s: %s", s.Ref, w)
+	}
+	return err
+}
+
+// inspectJob lets a finished Job be replaced, and gives one that failed in an earlier attempt another go:
+// otherwise running the same call again could never succeed.
+func (r *run) inspectJob(ctx context.Context, p *plan, s *step) error {
+	live, err := r.whole(ctx, s)
+	if err != nil {
+		return err
+	}
+	has := func(condition string) bool {
+		return slices.ContainsFunc(items(live, "status", "conditions"), func(c tree) bool {
+			return text(c, "type") == condition && text(c, "status") == "True"
+		})
+	}
+	failed := has("Failed") || has("FailureTarget")
+	s.mayRecreate = s.mayRecreate || failed || has("Complete")
+	switch {
+	case failed && s.entry.Digest == "" && !p.Observe:
+		return r.planRecreate(ctx, p, s, "it failed in an earlier attempt")
+	case s.modifies() && s.want.recreate == "always" && s.entry.Digest != s.want.digest:
+		return r.planRecreate(ctx, p, s, "its manifest changed, and asks to be recreated")
+	}
+	return nil
+}
+
+// inspectService finds the one immutable change that the server answers with 200 and ignores.
+func (r *run) inspectService(ctx context.Context, p *plan, s *step) error {
+	clusterIP := fields.Names("spec", "clusterIP")
+	if !fields.Mentions(fields.Applied(s.live.ManagedFields, r.manager), "clusterIP") && len(s.takeOver) == 0 {
+		return nil
+	}
+	wanted := s.want.tree()
+	ignored := slices.ContainsFunc(s.leave, func(p fields.Path) bool { return fields.Within(wanted, clusterIP, p) })
+	if ignored || text(wanted, "spec", "clusterIP") != "" || list(wanted, "spec", "clusterIPs") != nil || text(wanted, "spec", "type") == "ExternalName" {
+		return nil
+	}
+	live, err := r.whole(ctx, s)
+	if err != nil || text(live, "spec", "clusterIP") != "None" {
+		return err
+	}
+	return r.planImmutable(ctx, p, s, errors.New("spec.clusterIP: a headless Service cannot be given an address"))
+}

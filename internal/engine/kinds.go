@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/davit/davit/kube"
+)
+
+// Tier is an object's place in the order of applying. The objects of a tier go in parallel.
+type Tier int
+
+// The tiers, in order.
+const (
+	TierDefinitions Tier = iota // Namespaces and CRDs
+	TierAccounts                // accounts, Roles, quotas and classes
+	TierConfig                  // bindings, configuration, claims and Services
+	TierWorkloads               // workloads and the other built-in kinds
+	TierCustom                  // custom resources
+	TierWebhooks                // admission and API services
+	TierCount
+)
+
+// The built-in kinds that the engine treats specially.
+const (
+	kindNamespace   = "Namespace"
+	kindCRD         = "CustomResourceDefinition"
+	kindClaim       = "PersistentVolumeClaim"
+	kindVolume      = "PersistentVolume"
+	kindSecret      = "Secret"
+	kindConfigMap   = "ConfigMap"
+	kindService     = "Service"
+	kindAccount     = "ServiceAccount"
+	kindPod         = "Pod"
+	kindJob         = "Job"
+	kindStatefulSet = "StatefulSet"
+	kindAutoscaler  = "HorizontalPodAutoscaler"
+	kindAPIService  = "APIService"
+	groupRBAC       = "rbac.authorization.k8s.io"
+	groupExtensions = "apiextensions.k8s.io"
+)
+
+// builtIn goes by a fixed list, since programs add their own kinds to client-go's scheme,
+// and some CRDs have groups under k8s.io.
+func builtIn(group string) bool {
+	name, found := strings.CutSuffix(group, ".k8s.io")
+	if !found {
+		return !strings.Contains(group, ".")
+	}
+	switch name {
+	case "admissionregistration", "apiextensions", "apiregistration", "authentication", "authorization", "certificates",
+		"coordination", "discovery", "events", "flowcontrol.apiserver", "internal.apiserver", "networking", "node",
+		"rbac.authorization", "resource", "scheduling", "storage", "storagemigration":
+		return true
+	}
+	return false
+}
+
+// is reports whether ref is of one of the given built-in kinds.
+func is(ref kube.Ref, kinds ...string) bool {
+	return slices.Contains(kinds, ref.Kind) && builtIn(ref.Group)
+}
+
+// TierOf returns the tier of an object.
+func TierOf(ref kube.Ref) Tier {
+	if !builtIn(ref.Group) {
+		return TierCustom
+	}
+	if ref.Group == "admissionregistration.k8s.io" {
+		return TierWebhooks
+	}
+	switch ref.Kind {
+	case kindNamespace, kindCRD:
+		return TierDefinitions
+	case kindAccount, "Role", "ClusterRole", "ResourceQuota", "LimitRange",
+		"PriorityClass", "StorageClass", "IngressClass", "RuntimeClass", "VolumeAttributesClass", "DeviceClass":
+		return TierAccounts
+	case "RoleBinding", "ClusterRoleBinding", kindConfigMap, kindSecret, kindClaim, kindVolume, kindService:
+		return TierConfig
+	case kindAPIService:
+		return TierWebhooks
+	}
+	return TierWorkloads
+}
+
+func isWebhookConfig(ref kube.Ref) bool {
+	return is(ref, "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
+}
+
+func isBinding(ref kube.Ref) bool { return is(ref, "RoleBinding", "ClusterRoleBinding") }
+
+// rolls reports whether a change to the object's pod template replaces its pods.
+func rolls(ref kube.Ref) bool { return is(ref, "Deployment", kindStatefulSet, "DaemonSet") }
+
+// dataKinds are kept unless the caller allows data loss.
+func dataKinds() []string { return []string{kindCRD, kindNamespace, kindVolume, kindClaim} }
+
+func bearsData(kind string) bool { return slices.Contains(dataKinds(), kind) }
+
+func namespaceRef(name string) kube.Ref { return kube.Ref{Kind: kindNamespace, Name: name} }

@@ -1,0 +1,183 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
+)
+
+// NotFound returns the error for a release that has no record.
+func NotFound(key release.Key) error {
+	return Tag(release.ErrNotFound, errors.Errorf("there is no release %s in namespace %s", key.Name, key.Namespace))
+}
+
+// NoRevision returns the error for a revision that is not in the history.
+func NoRevision(key release.Key, state record.Release, number int) error {
+	var kept []int
+	for _, rev := range state.Revisions {
+		kept = append(kept, rev.Number)
+	}
+	return Tag(release.ErrNotFound, errors.Errorf("release %s has no revision %d: its history holds %v", key, number, kept))
+}
+
+// reading bounds a query by the client's timeout, and gives up sooner on a cluster that has never answered.
+func (e *Engine) reading(ctx context.Context, query func(context.Context) error) error {
+	ctx, cancel := WithTimeout(ctx, e.settings.Timeout)
+	defer cancel()
+	if !e.recordsInCluster || e.contacted.Load() {
+		return query(ctx)
+	}
+	if _, err := e.cluster.Discover(ctx); err != nil {
+		return err
+	}
+	e.contacted.Store(true)
+	return query(ctx)
+}
+
+func (e *Engine) view(ctx context.Context, key release.Key, read func(context.Context, *record.Head[record.Release]) error) error {
+	if err := CheckKey(record.KindRelease, key); err != nil {
+		return err
+	}
+	return e.reading(ctx, func(ctx context.Context) error {
+		return e.Releases().View(ctx, key, func(head *record.Head[record.Release]) error {
+			if head.State.Newest() == nil {
+				return NotFound(key)
+			}
+			return read(ctx, head)
+		})
+	})
+}
+
+// Get returns a revision with its contents, the newest if number is 0.
+func (e *Engine) Get(ctx context.Context, key release.Key, number int) (rel *release.Release, err error) {
+	err = e.view(ctx, key, func(ctx context.Context, head *record.Head[record.Release]) (err error) {
+		rev := head.State.Revision(cmp.Or(number, head.State.Newest().Number))
+		if rev == nil {
+			return NoRevision(key, head.State, number)
+		}
+		rel, err = record.ReadRevision(ctx, e.Releases(), key, rev)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	objects := rel.Objects()
+	for _, h := range rel.Hooks {
+		objects = append(objects, h.Object)
+	}
+	for _, o := range objects {
+		dropOwnerLabels(o)
+	}
+	return rel, nil
+}
+
+func dropOwnerLabels(o manifest.Object) {
+	own := at(o.Object, "metadata", "labels")
+	delete(own, release.LabelName)
+	if delete(own, release.LabelNamespace); len(own) == 0 {
+		delete(at(o.Object, "metadata"), "labels")
+	}
+}
+
+// History returns the summaries of a release, oldest first.
+func (e *Engine) History(ctx context.Context, key release.Key) (history []release.Summary, err error) {
+	err = e.view(ctx, key, func(_ context.Context, head *record.Head[record.Release]) error {
+		for _, rev := range head.State.Revisions {
+			history = append(history, rev.Summary(key))
+		}
+		return nil
+	})
+	return history, err
+}
+
+// List returns the newest revision of each release that q selects.
+func (e *Engine) List(ctx context.Context, q release.Query) ([]release.Summary, error) {
+	selector, err := labels.Parse(q.Selector)
+	if err != nil {
+		return nil, Invalid("the selector %q: %v", q.Selector, err)
+	}
+	if q.Namespace != "" {
+		if err := CheckKey(record.KindRelease, release.Key{Namespace: q.Namespace, Name: "list"}); err != nil {
+			return nil, Invalid("%q is not a valid namespace", q.Namespace)
+		}
+	}
+	found := []release.Summary{}
+	err = e.reading(ctx, func(ctx context.Context) error {
+		heads, err := e.Releases().Heads(ctx, q.Namespace)
+		for _, head := range heads {
+			s := head.State.Newest().Summary(head.Key)
+			if s.Revision > 0 && selector.Matches(labels.Set(s.Labels)) && (q.Owner == "" || q.Owner == s.Owner) &&
+				(len(q.Statuses) == 0 || slices.Contains(q.Statuses, s.Status)) {
+				found = append(found, s)
+			}
+		}
+		return err
+	})
+	slices.SortFunc(found, func(a, b release.Summary) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return found, err
+}
+
+// Status returns the state of each object that the release has, or that its last attempts meant it to have.
+func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.Status, err error) {
+	reporter := NewReporter(key, "", &e.settings)
+	err = e.view(ctx, key, func(ctx context.Context, head *record.Head[record.Release]) error {
+		inv, err := record.ReadInventory(ctx, e.Releases(), head)
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(inv.Entries, func(_ kube.Ref, entry record.Entry) bool { return entry.Hook || entry.Home })
+		refs := slices.SortedFunc(maps.Keys(inv.Entries), kube.Ref.Compare)
+		if statuses, err = wait.New(e.cluster, e.settings.WaitOptions...).Status(ctx, wait.Ref(refs...)); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(statuses, func(s wait.Status) bool { return len(s.Causes) > 0 }) {
+			return nil
+		}
+		// A pod's log may hold the release's Secrets.
+		for _, rev := range slices.Compact([]*record.Revision{head.State.Newest(), cmp.Or(head.State.LastGood(), head.State.Newest())}) {
+			rel, err := record.ReadRevision(ctx, e.Releases(), key, rev)
+			if err != nil {
+				return err
+			}
+			for _, o := range rel.Objects() {
+				if is(kube.RefOf(o.Unstructured), kindSecret) {
+					reporter.Mask.Learn(func() tree { return o.Object })
+				}
+			}
+		}
+		_ = reporter.Mask.Error(&wait.Error{Statuses: statuses})
+		return nil
+	})
+	return statuses, err
+}
+
+// Drift compares the cluster with the deployed revision.
+func (e *Engine) Drift(ctx context.Context, key release.Key) (*release.Plan, error) {
+	s := e.settings
+	s.DryRun, s.Preflight, s.Adoption, s.OverwriteOwner, s.Events, s.Logger = true, false, release.AdoptAll, true, nil, nil
+	res, err := e.Run(ctx, Request{Key: key, Operation: "drift", Settings: s, Choose: func(state record.Release) (Target, error) {
+		switch {
+		case state.Newest() == nil:
+			return Target{}, NotFound(key)
+		case state.Installed() == nil:
+			return Target{}, Tag(release.ErrNotFound, errors.New("no revision is deployed to compare with"))
+		}
+		return Target{Stored: state.Installed(), Observe: true}, nil
+	}})
+	if res == nil {
+		return nil, err
+	}
+	return res.Plan, err
+}

@@ -1,0 +1,96 @@
+package opt
+
+// Option is what all options have in common.
+type Option interface{ apply(*Settings) }
+
+// Each verb has an interface with a marker method, so that a wrong option does not compile.
+type (
+	// Client is an option of the client.
+	Client interface {
+		Option
+		forClient()
+	}
+	// Install is an option of an install.
+	Install interface {
+		Option
+		forInstall()
+	}
+	// Uninstall is an option of an uninstall.
+	Uninstall interface {
+		Option
+		forUninstall()
+	}
+	// Upgrade is an option of an upgrade.
+	Upgrade interface {
+		Option
+		forUpgrade()
+	}
+	// Rollback is an option of a rollback.
+	Rollback interface {
+		Option
+		forRollback()
+	}
+	// Save is an option of saving a backup.
+	Save interface {
+		Option
+		forSave()
+	}
+	// Restore is an option of restoring a backup.
+	Restore interface {
+		Option
+		forRestore()
+	}
+	// Backup is an option of a backup's handle.
+	Backup interface {
+		Option
+		forBackup()
+	}
+)
+
+// Func is the body of an option.
+type Func func(*Settings)
+
+func (f Func) apply(s *Settings) { f(s) }
+
+// ForClient is taken by the client alone.
+type ForClient struct{ Func }
+
+func (ForClient) forClient() {}
+
+// ForUninstall is taken by uninstall alone.
+type ForUninstall struct{ Func }
+
+func (ForUninstall) forUninstall() {}
+
+// ForUpgrade is taken by upgrade alone.
+type ForUpgrade struct{ Func }
+
+func (ForUpgrade) forUpgrade() {}
+
+// ForDeploy is taken by install and upgrade.
+type ForDeploy struct{ ForUpgrade }
+
+func (ForDeploy) forInstall() {}
+
+// ForApply is taken by install, upgrade and rollback.
+type ForApply struct{ ForDeploy }
+
+func (ForApply) forRollback() {}
+
+// ForAll is taken by the client and by every verb.
+type ForAll struct{ ForApply }
+
+func (ForAll) forClient()    {}
+func (ForAll) forUninstall() {}
+func (ForAll) forSave()      {}
+func (ForAll) forRestore()   {}
+func (ForAll) forBackup()    {}
+
+// Deploy makes f an option of install and upgrade.
+func Deploy(f Func) ForDeploy { return ForDeploy{ForUpgrade{f}} }
+
+// Apply makes f an option of install, upgrade and rollback.
+func Apply(f Func) ForApply { return ForApply{Deploy(f)} }
+
+// All makes f an option of the client and of every verb.
+func All(f Func) ForAll { return ForAll{Apply(f)} }

@@ -1,0 +1,119 @@
+package record
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
+)
+
+// Claim is a request for a record's lock.
+type Claim struct {
+	Operation release.Operation
+	// Term is how long the lock outlives its holder's last sign of life.
+	Term time.Duration
+	// Patience is how long to queue behind another holder.
+	Patience time.Duration
+	// Queued, if set, is called for each holder that the claim has to wait for.
+	Queued func(*release.LockedError)
+}
+
+// Acquire takes the lock of the record whose head the caller last read, creating the head if there is none.
+// It queues behind a live holder, and takes over from one whose head has not changed for its whole term by
+// this process's clock, so no two clocks are ever compared. The caller must call Release.
+func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Lock[S], error) {
+	host, _ := os.Hostname() // only a label
+	me := Holder{
+		Token: randomID(), Name: fmt.Sprintf("%s (pid %d)", host, os.Getpid()),
+		Operation: string(claim.Operation), TermMS: claim.Term.Milliseconds(),
+	}
+	first, queue := head.version, queue{claim: claim, giveUp: time.Now().Add(claim.Patience)}
+	for {
+		if head.Lock == nil || queue.expired(head.version, head.Lock) {
+			lock, err := s.take(ctx, head, me)
+			if err == nil {
+				lock.Contended = head.version != first
+				return lock, nil
+			}
+			if !errors.Is(err, storage.ErrConflict) {
+				return nil, errors.Wrapf(err, "locking %s %s", s.Kind, head.Key)
+			}
+		} else if err := queue.pause(ctx, head.Key, head.Lock); err != nil {
+			return nil, err
+		}
+		var err error
+		if head, err = s.reread(ctx, head.Key, claim); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s Store[S]) reread(ctx context.Context, key release.Key, claim Claim) (*Head[S], error) {
+	ctx, cancel := context.WithTimeout(ctx, max(claim.Patience, headTimeout))
+	defer cancel()
+	return s.Head(ctx, key)
+}
+
+// take writes the head with me as its holder. It outlasts a cancelled ctx, so that a lock is never left
+// behind by a caller that does not know it holds one.
+func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder) (*Lock[S], error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	head := *seen
+	if !head.Exists() {
+		head.ID = randomID()
+	}
+	me.Since = time.Now().UTC().Truncate(time.Second)
+	head.Format, head.Epoch, head.Lock = format, head.Epoch+1, &me
+	l := &Lock[S]{store: s, key: head.Key, head: head, term: time.Duration(me.TermMS) * time.Millisecond}
+	ctx, cancel := detach(ctx)
+	defer cancel()
+	sent, err := l.put(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	l.start(ctx, sent)
+	return l, nil
+}
+
+func randomID() string { return strings.ToLower(rand.Text()[:12]) }
+
+type queue struct {
+	claim   Claim
+	giveUp  time.Time
+	version string
+	since   time.Time
+	holder  string
+}
+
+func (q *queue) expired(version string, h *Holder) bool {
+	if version != q.version {
+		q.version, q.since = version, time.Now()
+	}
+	return time.Since(q.since) >= time.Duration(h.TermMS)*time.Millisecond
+}
+
+func (q *queue) pause(ctx context.Context, key release.Key, h *Holder) error {
+	locked := &release.LockedError{Key: key, Holder: h.Name, Operation: release.Operation(h.Operation), Since: h.Since}
+	if !time.Now().Before(q.giveUp) {
+		return locked
+	}
+	if h.Token != q.holder && q.claim.Queued != nil {
+		q.claim.Queued(locked)
+	}
+	q.holder = h.Token
+	const looksPerTerm, longestPause = 10, 250 * time.Millisecond
+	if err := retry.Sleep(ctx, min(time.Duration(h.TermMS)*time.Millisecond/looksPerTerm, longestPause)); err != nil {
+		return fmt.Errorf("%w: %w", err, locked)
+	}
+	return nil
+}

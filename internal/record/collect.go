@@ -1,0 +1,112 @@
+package record
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/davit/davit/storage"
+)
+
+// ledger tracks the chunks that a holder may delete unless its head names them.
+// A chunk's name is ID-EPOCH-SEQUENCE, and is never used twice.
+type ledger struct {
+	mu       sync.Mutex
+	id       string
+	epoch    int64
+	sequence int
+	// ours are chunks of this head, from our epoch or an earlier one.
+	ours sets.Set[string]
+	// strays were listed under another head's ID. They are garbage only if our head was still in place after
+	// the listing; otherwise they could belong to a record that replaced ours while we were paused.
+	strays []string
+	// doubted are named by a write of the head that failed, but may have landed.
+	doubted sets.Set[string]
+	listed  chan struct{}
+}
+
+func (g *ledger) begin(id string, epoch int64, named []string) {
+	g.id, g.epoch, g.ours, g.listed = id, epoch, sets.New(named...), make(chan struct{})
+}
+
+func (l *Lock[S]) nextChunk() string {
+	g := &l.chunks
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sequence++
+	name := fmt.Sprintf("%s-%d-%d", g.id, g.epoch, g.sequence)
+	g.ours.Insert(name)
+	return name
+}
+
+// survey looks for chunks that dead holders left. A caller that may not list leaves them to one that may.
+func (l *Lock[S]) survey(ctx context.Context) {
+	g := &l.chunks
+	defer close(g.listed)
+	where := l.store.chunkKey(l.key, "")
+	entries, _ := l.store.list(ctx, storage.Query{Namespace: where.Namespace, Bucket: where.Bucket, KeysOnly: true})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, e := range entries {
+		parts := strings.Split(e.Key.Name, "-")
+		if len(parts) != 3 {
+			continue
+		}
+		if parts[0] != g.id {
+			g.strays = append(g.strays, e.Key.Name)
+		} else if epoch, err := strconv.ParseInt(parts[1], 10, 64); err == nil && epoch <= g.epoch {
+			g.ours.Insert(e.Key.Name)
+		}
+	}
+}
+
+func (g *ledger) surveyed() bool {
+	select {
+	case <-g.listed:
+		return true
+	default:
+		return false
+	}
+}
+
+// confirm notes a successful write of the head, which began after the survey if surveyed is set.
+func (g *ledger) confirm(surveyed bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.doubted = nil
+	if surveyed {
+		g.ours.Insert(g.strays...)
+		g.strays = nil
+	}
+}
+
+func (g *ledger) doubt(names []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.doubted = g.doubted.Union(sets.New(names...))
+}
+
+// collect deletes the garbage. What it fails to delete, a later holder finds by its survey.
+func (l *Lock[S]) collect(ctx context.Context) {
+	g := &l.chunks
+	select {
+	case <-g.listed:
+	case <-ctx.Done():
+		return
+	}
+	named := sets.New(chunkNames(l.Head().State)...)
+	g.mu.Lock()
+	garbage := g.ours.Difference(named).Difference(g.doubted)
+	g.mu.Unlock()
+	var deletes errgroup.Group
+	deletes.SetLimit(4 * chunkWindow)
+	for name := range garbage {
+		deletes.Go(func() error { return l.store.delete(ctx, l.store.chunkKey(l.key, name), "") })
+	}
+	_ = deletes.Wait()
+}

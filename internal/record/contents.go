@@ -1,0 +1,116 @@
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// MaxContents is the most JSON that one revision, or one inventory, may hold.
+const MaxContents = 256 << 20
+
+// Contents is what a revision holds. It is stored as a stream of JSON values: a header, and then for each
+// object its Item and the object itself.
+type Contents struct {
+	Values json.RawMessage `json:"values,omitempty"`
+	Notes  string          `json:"notes,omitempty"`
+	// Stages are the stages' names.
+	Stages []string `json:"stages,omitempty"`
+	Items  []Item   `json:"-"`
+}
+
+// Item is one object of a revision.
+type Item struct {
+	Stage int    `json:"stage,omitempty"`
+	File  string `json:"file,omitempty"`
+	Line  int    `json:"line,omitempty"`
+	Hook  *Hook  `json:"hook,omitempty"`
+	JSON  []byte `json:"-"`
+}
+
+// Hook is the stored form of a hook's settings.
+type Hook struct {
+	Phases        []manifest.Phase        `json:"phases"`
+	Weight        int                     `json:"weight,omitempty"`
+	Delete        []manifest.DeletePolicy `json:"delete,omitempty"`
+	SelfContained bool                    `json:"selfContained,omitempty"`
+}
+
+// WriteContents stores a revision's contents as a blob.
+func WriteContents(ctx context.Context, l *Lock[Release], c Contents) (Blob, error) {
+	return l.Write(ctx, func(w io.Writer) error {
+		enc := json.NewEncoder(w)
+		if err := enc.Encode(c); err != nil {
+			return err
+		}
+		for _, item := range c.Items {
+			if err := enc.Encode(item); err != nil {
+				return err
+			}
+			for _, part := range [][]byte{item.JSON, []byte("\n")} {
+				if _, err := w.Write(part); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// ReadRevision returns a revision with its contents.
+func ReadRevision(ctx context.Context, s Store[Release], key release.Key, rev *Revision) (*release.Release, error) {
+	rel := &release.Release{Summary: rev.Summary(key)}
+	if len(rev.Contents.Chunks) == 0 {
+		return rel, nil
+	}
+	if err := decode(ctx, s, key, rev.Contents, func(d *json.Decoder) error { return readContents(d, rel) }); err != nil {
+		return nil, errors.Wrapf(err, "revision %d of release %s", rev.Number, key)
+	}
+	return rel, nil
+}
+
+func readContents(d *json.Decoder, rel *release.Release) error {
+	var header Contents
+	if err := d.Decode(&header); err != nil {
+		return err
+	}
+	if len(header.Values) > 0 {
+		if err := kjson.Unmarshal(header.Values, &rel.Values); err != nil {
+			return err
+		}
+	}
+	rel.Notes = header.Notes
+	for _, name := range header.Stages {
+		rel.Stages = append(rel.Stages, manifest.Stage{Name: name})
+	}
+	var raw json.RawMessage
+	for d.More() {
+		var item Item
+		if err := d.Decode(&item); err != nil {
+			return err
+		}
+		if err := d.Decode(&raw); err != nil {
+			return err
+		}
+		obj := manifest.Object{Unstructured: &unstructured.Unstructured{}, Origin: manifest.Origin{File: item.File, Line: item.Line}}
+		if err := kjson.Unmarshal(raw, &obj.Object); err != nil { // unlike encoding/json, it keeps integers exact
+			return err
+		}
+		switch h := item.Hook; {
+		case h != nil:
+			rel.Hooks = append(rel.Hooks, manifest.Hook{Object: obj, Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained})
+		case item.Stage >= 0 && item.Stage < len(rel.Stages):
+			rel.Stages[item.Stage].Objects = append(rel.Stages[item.Stage].Objects, obj)
+		default:
+			return errors.New("no such stage")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package record
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// Release is the state in a release's head.
+type Release struct {
+	// Manager is the field manager of the last successful run.
+	Manager string `json:"manager,omitempty"`
+	// Revisions are in ascending order.
+	Revisions []Revision `json:"revisions,omitempty"`
+	Inventory Blob       `json:"inventory,omitzero"`
+}
+
+// Blobs implements State.
+func (r Release) Blobs() []Blob {
+	if len(r.Revisions) == 0 {
+		return nil
+	}
+	blobs := []Blob{r.Inventory}
+	for _, rev := range r.Revisions {
+		blobs = append(blobs, rev.Contents)
+	}
+	return blobs
+}
+
+// Revision is the stored summary of a revision.
+type Revision struct {
+	Number       int    `json:"number"`
+	Status       string `json:"status"`
+	Operation    string `json:"operation"`
+	RolledBackTo int    `json:"rolledBackTo,omitempty"`
+	// Undo marks a rollback to the previous revision, so that repeating it does not toggle back.
+	Undo        bool              `json:"undo,omitempty"`
+	Started     time.Time         `json:"started"`
+	Finished    time.Time         `json:"finished,omitzero"`
+	Description string            `json:"description,omitempty"`
+	Error       string            `json:"error,omitempty"`
+	Source      Source            `json:"source,omitzero"`
+	Images      []string          `json:"images,omitempty"`
+	Owner       string            `json:"owner,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	// Digest covers the rendering and the values.
+	Digest    string `json:"digest,omitempty"`
+	HasValues bool   `json:"hasValues,omitempty"`
+	HasHooks  bool   `json:"hasHooks,omitempty"`
+	// Contents is shared with the revision that a rollback or uninstall took it from.
+	Contents Blob `json:"contents,omitzero"`
+}
+
+// Source is the stored manifest.Info.
+type Source struct {
+	Name       string `json:"name,omitempty"`
+	Version    string `json:"version,omitempty"`
+	AppVersion string `json:"appVersion,omitempty"`
+	Digest     string `json:"digest,omitempty"`
+}
+
+// Is reports whether the revision exists and has the given status.
+func (r *Revision) Is(status release.Status) bool { return r != nil && r.Status == string(status) }
+
+// Good reports whether the revision exists and succeeded in deploying its contents.
+func (r *Revision) Good() bool { return r.Is(release.StatusDeployed) || r.Is(release.StatusSuperseded) }
+
+// Summary returns the public form of the revision.
+func (r *Revision) Summary(key release.Key) release.Summary {
+	if r == nil {
+		return release.Summary{Namespace: key.Namespace, Name: key.Name}
+	}
+	return release.Summary{
+		Namespace: key.Namespace, Name: key.Name, Revision: r.Number, Status: release.Status(r.Status),
+		Operation: release.Operation(r.Operation), RolledBackTo: r.RolledBackTo, Started: r.Started, Finished: r.Finished,
+		Description: r.Description, Error: r.Error, Source: manifest.Info(r.Source), Images: slices.Clone(r.Images),
+		Owner: r.Owner, Labels: maps.Clone(r.Labels), Annotations: maps.Clone(r.Annotations),
+	}
+}
+
+// RevisionOf returns the stored form of a summary, as yet without contents.
+func RevisionOf(s release.Summary) Revision {
+	return Revision{
+		Number: s.Revision, Status: string(s.Status), Operation: string(s.Operation), RolledBackTo: s.RolledBackTo,
+		Started: s.Started.UTC(), Finished: s.Finished.UTC(), Description: s.Description, Error: s.Error, Source: Source(s.Source),
+		Images: s.Images, Owner: s.Owner, Labels: s.Labels, Annotations: s.Annotations,
+	}
+}
+
+// Find returns the newest revision that match accepts, or nil.
+func (r Release) Find(match func(*Revision) bool) *Revision {
+	for i := range slices.Backward(r.Revisions) {
+		if match(&r.Revisions[i]) {
+			return &r.Revisions[i]
+		}
+	}
+	return nil
+}
+
+// Newest returns the newest revision, or nil.
+func (r Release) Newest() *Revision { return r.Find(func(*Revision) bool { return true }) }
+
+// Revision returns the revision with that number, or nil.
+func (r Release) Revision(number int) *Revision {
+	return r.Find(func(rev *Revision) bool { return rev.Number == number })
+}
+
+// LastGood returns the newest revision that succeeded, or nil.
+func (r Release) LastGood() *Revision { return r.Find((*Revision).Good) }
+
+// Installed returns the last good revision unless an uninstall has begun since, and otherwise nil.
+func (r Release) Installed() *Revision {
+	last := r.Find(func(rev *Revision) bool {
+		return rev.Good() || rev.Is(release.StatusUninstalled) || rev.Operation == string(release.OperationUninstall)
+	})
+	if !last.Good() {
+		return nil
+	}
+	return last
+}
+
+// Current returns the revision that best describes the release: the installed one, or else the newest.
+// It is nil if there is no release, or only the history of an uninstalled one.
+func (r Release) Current() *Revision {
+	if installed := r.Installed(); installed != nil {
+		return installed
+	}
+	if newest := r.Newest(); !newest.Is(release.StatusUninstalled) {
+		return newest
+	}
+	return nil
+}
+
+// With returns the state with rev added or replaced. Any other pending revision belonged to a dead run, and
+// becomes interrupted; a deployed one is superseded if rev succeeded.
+func (r Release) With(rev Revision) Release {
+	r.Revisions = slices.DeleteFunc(slices.Clone(r.Revisions), func(old Revision) bool { return old.Number == rev.Number })
+	for i := range r.Revisions {
+		switch old := &r.Revisions[i]; {
+		case old.Is(release.StatusPending):
+			old.Status = string(release.StatusInterrupted)
+		case old.Is(release.StatusDeployed) && (rev.Is(release.StatusDeployed) || rev.Is(release.StatusUninstalled)):
+			old.Status = string(release.StatusSuperseded)
+		}
+	}
+	r.Revisions = append(r.Revisions, rev)
+	return r
+}
+
+// Trimmed returns the state with at most limit revisions, not counting a last good one that would fall out.
+func (r Release) Trimmed(limit int) Release {
+	good, cut := r.LastGood(), len(r.Revisions)-limit
+	var kept []Revision
+	for i := range r.Revisions {
+		if i >= cut || &r.Revisions[i] == good {
+			kept = append(kept, r.Revisions[i])
+		}
+	}
+	r.Revisions = kept
+	return r
+}

@@ -1,0 +1,171 @@
+// Package record keeps releases and backups on a storage.Driver. Each has one small head, which holds its
+// lock, and immutable chunks. Chunks are written first and the head is swapped last, so a reader sees the old
+// state or the new one. docs/format.md describes the bytes.
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
+)
+
+// format is the version of the stored form. A head with a higher one is refused.
+const format = 1
+
+// The kinds of record. A kind's heads share the bucket KINDs; a record's chunks are in KIND.NAME.
+const (
+	KindRelease = "release"
+	KindBackup  = "backup"
+)
+
+// State is the part of a head that belongs to its kind of record.
+type State interface {
+	// Blobs returns every blob that the state refers to. A state without any is empty, and its head is removed.
+	Blobs() []Blob
+}
+
+// Store reads and writes the records of one kind.
+type Store[S State] struct {
+	Driver storage.Driver
+	Kind   string
+}
+
+// Head is the root of a record.
+type Head[S State] struct {
+	Format int `json:"format"`
+	// ID is random, and tells this record from an earlier one of the same name.
+	ID string `json:"id"`
+	// Epoch counts the times that the lock was taken.
+	Epoch int64   `json:"epoch"`
+	Lock  *Holder `json:"lock,omitempty"`
+	State S       `json:"state"`
+
+	Key     release.Key `json:"-"`
+	version string
+}
+
+// Holder describes the run that holds a lock.
+type Holder struct {
+	Token     string    `json:"token"`
+	Name      string    `json:"name"`
+	Operation string    `json:"operation"`
+	Since     time.Time `json:"since"`
+	TermMS    int64     `json:"termMs"`
+	// Beat makes each renewal differ: an API server gives an unchanged object no new version.
+	Beat int64 `json:"beat"`
+}
+
+// Exists reports whether the head was found in storage.
+func (h *Head[S]) Exists() bool { return h.version != "" }
+
+func (s Store[S]) headKey(key release.Key) storage.Key {
+	return storage.Key{Namespace: key.Namespace, Bucket: s.Kind + "s", Name: key.Name}
+}
+
+func (s Store[S]) chunkKey(key release.Key, name string) storage.Key {
+	return storage.Key{Namespace: key.Namespace, Bucket: s.Kind + "." + key.Name, Name: name}
+}
+
+// persist repeats a driver call for as long as it fails for a passing reason.
+func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error) {
+	again := func(err error) bool { return errors.Is(err, storage.ErrUnavailable) || retry.Transient(err) }
+	err = retry.While(ctx, again, func() (err error) {
+		v, err = call()
+		return err
+	})
+	return v, err
+}
+
+// Head returns the record's head, or an empty one if there is none.
+func (s Store[S]) Head(ctx context.Context, key release.Key) (*Head[S], error) {
+	e, err := persist(ctx, func() (storage.Entry, error) { return s.Driver.Get(ctx, s.headKey(key)) })
+	if errors.Is(err, storage.ErrNotFound) {
+		return &Head[S]{Key: key}, nil
+	}
+	if err != nil {
+		return nil, errors.Wrapf(err, "reading the record of %s %s", s.Kind, key)
+	}
+	return s.decode(e)
+}
+
+// Heads returns the heads in a namespace, or in all if it is empty.
+func (s Store[S]) Heads(ctx context.Context, namespace string) ([]*Head[S], error) {
+	entries, err := s.list(ctx, storage.Query{Namespace: namespace, Bucket: s.Kind + "s"})
+	if err != nil {
+		return nil, errors.Wrapf(err, "listing %ss", s.Kind)
+	}
+	heads := make([]*Head[S], len(entries))
+	for i, e := range entries {
+		if heads[i], err = s.decode(e); err != nil {
+			return nil, err
+		}
+	}
+	return heads, nil
+}
+
+// Names returns the names of the records of a kind in one namespace, without reading them.
+func Names(ctx context.Context, driver storage.Driver, kind, namespace string) ([]string, error) {
+	entries, err := Store[State]{Driver: driver}.list(ctx, storage.Query{Namespace: namespace, Bucket: kind + "s", KeysOnly: true})
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Key.Name
+	}
+	return names, err
+}
+
+func (s Store[S]) list(ctx context.Context, q storage.Query) ([]storage.Entry, error) {
+	return persist(ctx, func() ([]storage.Entry, error) { return s.Driver.List(ctx, q) })
+}
+
+func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
+	h := &Head[S]{Key: release.Key{Namespace: e.Key.Namespace, Name: e.Key.Name}, version: e.Version}
+	// A newer format may not fit these types, but Unmarshal still fills the fields that do.
+	err := json.Unmarshal(e.Data, h)
+	switch {
+	case h.Format > format:
+		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, and this version reads up to %d", s.Kind, h.Key, h.Format, format)
+	case err != nil || h.Format < 1 || h.ID == "":
+		return nil, errors.Wrapf(release.ErrDamaged, "the head of %s %s cannot be read", s.Kind, h.Key)
+	}
+	return h, nil
+}
+
+// View calls read with the record's head. A writer may collect a chunk while read is at work, so when read
+// meets damage and the head has moved on, it is called again with the new one.
+func (s Store[S]) View(ctx context.Context, key release.Key, read func(*Head[S]) error) error {
+	head, err := s.Head(ctx, key)
+	if err != nil {
+		return err
+	}
+	for {
+		err := read(head)
+		if !errors.Is(err, release.ErrDamaged) {
+			return err
+		}
+		again, headErr := s.Head(ctx, key)
+		if headErr != nil {
+			return headErr
+		}
+		if slices.Equal(chunkNames(again.State), chunkNames(head.State)) {
+			return err
+		}
+		head = again
+	}
+}
+
+func chunkNames(state State) []string {
+	var names []string
+	for _, b := range state.Blobs() {
+		for _, c := range b.Chunks {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}

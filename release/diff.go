@@ -1,0 +1,124 @@
+package release
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/pmezard/go-difflib/difflib"
+)
+
+// WriteDiff writes the plan for a person to read. Each line begins with a mark that a caller can colour by:
+// '+' added, '-' removed, '~' changed, '=' kept, '>' a hook, '!' a warning, or a space.
+// Unchanged objects are only counted.
+func (p *Plan) WriteDiff(w io.Writer) error {
+	out := diffWriter{bufio.NewWriter(w)}
+	for _, c := range p.Changes {
+		if c.Action != ActionUnchanged {
+			out.change(c)
+		}
+	}
+	for _, h := range p.Hooks {
+		out.line('>', "%s: %s hook", h.Ref, h.Phase)
+	}
+	for _, warning := range p.Warnings {
+		out.line('!', "%s", warning)
+	}
+	out.line(' ', "%s", p)
+	return out.Flush()
+}
+
+// String counts the plan's actions, as in "1 create, 2 update, 17 unchanged".
+func (p *Plan) String() string {
+	var counts []string
+	for _, a := range []Action{ActionCreate, ActionAdopt, ActionUpdate, ActionRecreate, ActionDelete, ActionKeep, ActionUnchanged} {
+		if n := p.Count(a); n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", a))
+		}
+	}
+	if len(counts) == 0 {
+		return "no objects"
+	}
+	return strings.Join(counts, ", ")
+}
+
+type diffWriter struct{ *bufio.Writer }
+
+// line drops control characters, which a manifest could otherwise send to the terminal.
+func (w diffWriter) line(mark byte, format string, args ...any) {
+	text := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\t' {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf(format, args...))
+	_, _ = fmt.Fprintf(w, "%c %s\n", mark, text) // Flush reports the error
+}
+
+func (w diffWriter) change(c Change) {
+	mark := byte('~')
+	switch c.Action {
+	case ActionCreate:
+		mark = '+'
+	case ActionDelete:
+		mark = '-'
+	case ActionKeep:
+		mark = '='
+	}
+	if c.Reason == "" {
+		w.line(mark, "%s: %s", c.Ref, c.Action)
+	} else {
+		w.line(mark, "%s: %s (%s)", c.Ref, c.Action, c.Reason)
+	}
+	for _, p := range c.Preparations {
+		w.line(' ', "  first: %s", p)
+	}
+	if c.Unverified != "" {
+		w.line(' ', "  unverified: %s", c.Unverified)
+	}
+	for _, conflict := range c.Conflicts {
+		w.line('!', "  takes %s from %s", conflict.Path, conflict.Manager)
+	}
+	for _, d := range c.Diff {
+		w.field(d)
+	}
+}
+
+func (w diffWriter) field(d FieldDiff) {
+	switch {
+	case d.Manager != "":
+		w.line(' ', "  %s (set by %s)", d.Path, d.Manager)
+	case d.Path != "":
+		w.line(' ', "  %s", d.Path)
+	}
+	live, wanted := lines(d.Live), lines(d.Wanted)
+	const context = 2
+	for i, hunk := range difflib.NewMatcher(live, wanted).GetGroupedOpCodes(context) {
+		if i > 0 {
+			w.line(' ', "    ...")
+		}
+		for _, op := range hunk {
+			if op.Tag == 'e' {
+				w.block(' ', live[op.I1:op.I2])
+				continue
+			}
+			w.block('-', live[op.I1:op.I2])
+			w.block('+', wanted[op.J1:op.J2])
+		}
+	}
+}
+
+func (w diffWriter) block(mark byte, lines []string) {
+	for _, l := range lines {
+		w.line(mark, "    %s", l)
+	}
+}
+
+func lines(s string) []string {
+	if s == "" {
+		return nil
+	}
+	return strings.Split(s, "\n")
+}

@@ -1,0 +1,70 @@
+package release
+
+import (
+	"time"
+
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/wait"
+)
+
+// EventType says what an Event reports. Later versions may add types.
+type EventType string
+
+// The event types.
+const (
+	// EventQueued: another run holds the lock, and this one waits for it.
+	EventQueued EventType = "queued"
+	// EventPlanned: the plan is final, and nothing has been changed yet.
+	EventPlanned EventType = "planned"
+	// EventWarning: Message holds a warning, which the plan lists too.
+	EventWarning EventType = "warning"
+	// EventHookStarted and EventHookFinished frame the run of the hook in Ref.
+	EventHookStarted  EventType = "hook-started"
+	EventHookFinished EventType = "hook-finished"
+	// EventObject: Action was carried out on Ref.
+	EventObject EventType = "object"
+	// EventApplied: all objects of a stage are applied, and the wait for them comes next.
+	EventApplied EventType = "applied"
+	// EventProgress: the State of Ref has changed during a wait.
+	EventProgress EventType = "progress"
+	// EventRollingBack: an atomic run failed with Err and is being undone.
+	EventRollingBack EventType = "rolling-back"
+	// EventFinished is a call's last event. Err is the error that it returns.
+	EventFinished EventType = "finished"
+)
+
+// Event reports a step of a run. Secrets in it are masked.
+type Event struct {
+	Type EventType
+	Time time.Time
+	// Key is that of the release or backup.
+	Key       Key
+	Operation Operation
+	// Ref is zero if the event is not about one object.
+	Ref     kube.Ref
+	Action  Action
+	State   wait.State
+	Message string
+	Err     error
+}
+
+// String returns the event as one line for a log.
+func (e Event) String() string {
+	s := string(e.Type)
+	switch e.Type {
+	case EventObject:
+		s = string(e.Action)
+	case EventProgress:
+		s = string(e.State)
+	}
+	if e.Ref != (kube.Ref{}) {
+		s += " " + e.Ref.String()
+	}
+	if e.Message != "" {
+		s += ": " + e.Message
+	}
+	if e.Err != nil {
+		s += ": " + e.Err.Error()
+	}
+	return s
+}

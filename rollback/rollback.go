@@ -1,0 +1,69 @@
+// Package rollback returns a release, or a single workload, to an earlier revision.
+package rollback
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit"
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/release"
+)
+
+// Previous stands for the revision before the current one. For a release that is the last good revision if the
+// newest is not good, and otherwise the good one before the newest. If the newest is itself a rollback to
+// Previous there is nothing to do, so a repeated call does not toggle back.
+const Previous = 0
+
+// Option is any davit.Option or davit.ApplyOption.
+type Option interface{ opt.Rollback }
+
+// Rollbacker rolls back releases and workloads. It is safe for concurrent use.
+type Rollbacker struct {
+	engine   *engine.Engine
+	settings opt.Settings
+}
+
+// New returns a Rollbacker whose calls start from the given options.
+func New(c *davit.Client, defaults ...Option) *Rollbacker {
+	e := (*engine.Engine)(c)
+	return &Rollbacker{engine: e, settings: opt.With(e.Defaults(), defaults...)}
+}
+
+// Rollback deploys the objects and values of an earlier revision as a new one. CRDs stay at their newer form.
+func (r *Rollbacker) Rollback(ctx context.Context, key release.Key, revision int, opts ...Option) (*release.Result, error) {
+	return r.engine.Run(ctx, engine.Request{
+		Key: key, Operation: release.OperationRollback, Settings: opt.With(r.settings, opts...),
+		Choose: func(history record.Release) (engine.Target, error) {
+			stored, err := choose(key, history, revision)
+			return engine.Target{Operation: release.OperationRollback, Stored: stored, Undo: revision == Previous}, err
+		},
+	})
+}
+
+func choose(key release.Key, history record.Release, revision int) (*record.Revision, error) {
+	newest := history.Newest()
+	switch {
+	case revision < 0:
+		return nil, engine.Invalid("the revision is %d: give a positive one, or 0 for the previous", revision)
+	case newest == nil:
+		return nil, engine.NotFound(key)
+	case revision != Previous && history.Revision(revision) == nil:
+		return nil, engine.NoRevision(key, history, revision)
+	case revision != Previous:
+		return history.Revision(revision), nil
+	case newest.Good() && newest.Undo:
+		return newest, nil
+	}
+	// A rollback that did not get through is finished, not undone.
+	if target := history.Revision(newest.RolledBackTo); newest.Undo && target != nil {
+		return target, nil
+	}
+	if before := history.Find(func(rev *record.Revision) bool { return rev.Good() && rev != newest }); before != nil {
+		return before, nil
+	}
+	return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no good revision before %d", newest.Number))
+}
