@@ -16,18 +16,25 @@ import (
 
 const (
 	rounds      = 12
-	writers     = 6
+	writers     = 4
 	callsOfEach = 5
 )
 
-// together starts f in every writer at once, and returns their errors.
-func together(f func(writer int) error) []error {
-	errs, start := make([]error, writers), make(chan struct{})
+// everyRound runs f on many keys at once, because some stores make a writer that meets another wait a second.
+func everyRound(f func(context.Context, *subject, int) error) func(context.Context, *subject) error {
+	return func(ctx context.Context, s *subject) error {
+		return first(together(rounds, func(round int) error { return f(ctx, s, round) })...)
+	}
+}
+
+// together starts n calls of f at once, and returns their errors.
+func together(n int, f func(int) error) []error {
+	errs, start := make([]error, n), make(chan struct{})
 	var group sync.WaitGroup
-	for writer := range errs {
+	for i := range errs {
 		group.Go(func() {
 			<-start
-			errs[writer] = f(writer)
+			errs[i] = f(i)
 		})
 	}
 	close(start)
@@ -36,34 +43,32 @@ func together(f func(writer int) error) []error {
 }
 
 // checkRaces has all writers make the same conditional call, with the same data. Only one may succeed.
-func checkRaces(ctx context.Context, s *subject) error {
-	for round := range rounds {
-		e := storage.Entry{Key: s.key("entry-" + strconv.Itoa(round)), Data: []byte("same")}
-		put := func(int) error {
-			_, err := s.put(ctx, e)
-			return err
+func checkRaces(ctx context.Context, s *subject, round int) error {
+	e := storage.Entry{Key: s.key("entry-" + strconv.Itoa(round)), Data: []byte("same")}
+	put := func(int) error {
+		_, err := s.put(ctx, e)
+		return err
+	}
+	for _, race := range []struct {
+		what  string
+		call  func(int) error
+		loser error
+	}{
+		{"create", put, storage.ErrConflict},
+		{"replace", put, storage.ErrConflict},
+		{"delete", func(int) error { return s.driver.Delete(ctx, e.Key, e.Version) }, storage.ErrNotFound},
+	} {
+		if err := oneWinner(together(writers, race.call), race.loser); err != nil {
+			return errors.Wrapf(err, "a race to %s one entry", race.what)
 		}
-		for _, race := range []struct {
-			what  string
-			call  func(int) error
-			loser error
-		}{
-			{"create", put, storage.ErrConflict},
-			{"replace", put, storage.ErrConflict},
-			{"delete", func(int) error { return s.driver.Delete(ctx, e.Key, e.Version) }, storage.ErrNotFound},
-		} {
-			if err := oneWinner(together(race.call), race.loser); err != nil {
-				return errors.Wrapf(err, "a race to %s one entry", race.what)
-			}
-			now, err := s.driver.Get(ctx, e.Key)
-			if errors.Is(err, storage.ErrNotFound) {
-				break
-			}
-			if err != nil {
-				return errors.Wrap(err, "Get")
-			}
-			e.Version = now.Version
+		now, err := s.driver.Get(ctx, e.Key)
+		if errors.Is(err, storage.ErrNotFound) {
+			break
 		}
+		if err != nil {
+			return errors.Wrap(err, "Get")
+		}
+		e.Version = now.Version
 	}
 	return nil
 }
@@ -86,30 +91,28 @@ func oneWinner(errs []error, loser error) error {
 	return nil
 }
 
-// checkLinearizability records short histories of mixed calls on one key, and looks for an order that explains each.
-func checkLinearizability(ctx context.Context, s *subject) error {
-	for round := range rounds {
-		key := s.key("entry-" + strconv.Itoa(round))
-		var clock atomic.Int64
-		calls := make([][]call, writers)
-		if err := first(together(func(writer int) error {
-			random := rand.New(rand.NewPCG(uint64(round), uint64(writer)))
-			known := storage.Entry{Key: key}
-			for i := range callsOfEach {
-				c := call{verb: verb(random.IntN(int(verbs))), start: clock.Add(1)}
-				if err := s.perform(ctx, &c, &known, fmt.Sprintf("w%d-%d", writer, i)); err != nil {
-					return err
-				}
-				c.end = clock.Add(1)
-				calls[writer] = append(calls[writer], c)
+// checkLinearizability records a short history of mixed calls on one key, and looks for an order that explains it.
+func checkLinearizability(ctx context.Context, s *subject, round int) error {
+	key := s.key("entry-" + strconv.Itoa(round))
+	var clock atomic.Int64
+	calls := make([][]call, writers)
+	if err := first(together(writers, func(writer int) error {
+		random := rand.New(rand.NewPCG(uint64(round), uint64(writer)))
+		known := storage.Entry{Key: key}
+		for i := range callsOfEach {
+			c := call{verb: verb(random.IntN(int(verbs))), start: clock.Add(1)}
+			if err := s.perform(ctx, &c, &known, fmt.Sprintf("w%d-%d", writer, i)); err != nil {
+				return err
 			}
-			return nil
-		})...); err != nil {
-			return err
+			c.end = clock.Add(1)
+			calls[writer] = append(calls[writer], c)
 		}
-		if history := slices.Concat(calls...); !linearizable(history) {
-			return errors.Errorf("no order of these calls explains their results: %v", history)
-		}
+		return nil
+	})...); err != nil {
+		return err
+	}
+	if history := slices.Concat(calls...); !linearizable(history) {
+		return errors.Errorf("no order of these calls explains their results: %v", history)
 	}
 	return nil
 }

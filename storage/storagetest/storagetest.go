@@ -78,8 +78,8 @@ func checks() []check {
 		{"list", checkList},
 		{"paging", checkPaging},
 		{"cancellation", checkCancellation},
-		{"races", checkRaces},
-		{"linearizability", checkLinearizability},
+		{"races", everyRound(checkRaces)},
+		{"linearizability", everyRound(checkLinearizability)},
 	}
 }
 

@@ -1,0 +1,37 @@
+package s3
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/storage"
+)
+
+// deleteCondition is the context key of a DELETE's If-Match header, for which minio-go has no option.
+type deleteCondition struct{}
+
+func withDeleteCondition(ctx context.Context, etag string) context.Context {
+	if etag != anyETag {
+		etag = `"` + etag + `"`
+	}
+	return context.WithValue(ctx, deleteCondition{}, etag)
+}
+
+type transport struct{ next http.RoundTripper }
+
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if etag, ok := req.Context().Value(deleteCondition{}).(string); ok && req.Method == http.MethodDelete {
+		req = req.Clone(req.Context())
+		req.Header.Set("If-Match", etag)
+	}
+	resp, err := t.next.RoundTrip(req)
+	// minio-go takes any 404 for a missing object, even the page of a gateway that has lost its route.
+	if err == nil && resp.StatusCode == http.StatusNotFound && !strings.Contains(resp.Header.Get("Content-Type"), "xml") {
+		_ = resp.Body.Close()
+		return nil, errors.Wrap(storage.ErrUnavailable, "the answer is a 404 that is not from an S3 server")
+	}
+	return resp, err
+}
