@@ -1,0 +1,105 @@
+package rollback
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/release"
+)
+
+// recordTime bounds the reading of a release's records: an undo is often urgent, and can do without them.
+const recordTime = 5 * time.Second
+
+// owner returns the release that the workload belongs to, and that release's field manager. Labels alone prove
+// nothing, since operators copy them to objects of their own.
+func (u *undo) owner(ctx context.Context) (release.Key, string) {
+	labels, entries := u.live.GetLabels(), u.live.GetManagedFields()
+	key := release.Key{Namespace: labels[release.LabelNamespace], Name: labels[release.LabelName]}
+	if engine.CheckKey(record.KindRelease, key) != nil {
+		return release.Key{}, ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, recordTime)
+	defer cancel()
+	var manager string
+	store := u.engine.Releases()
+	err := store.View(ctx, key, func(head *record.Head[record.Release]) error {
+		if !head.Exists() {
+			return release.ErrNotFound
+		}
+		recorded := cmp.Or(head.State.Manager, u.settings.FieldManager)
+		if fields.Applied(entries, recorded) != nil {
+			manager = recorded
+			return nil
+		}
+		inventory, err := record.ReadInventory(ctx, store, head)
+		if err == nil && inventory.Entries[u.ref].UID == string(u.live.GetUID()) {
+			manager = recorded
+		}
+		return err
+	})
+	if err != nil { // the records are in other storage, or the caller may not read them
+		manager = labelledBy(entries)
+	}
+	if manager == "" {
+		return release.Key{}, ""
+	}
+	return key, manager
+}
+
+// labelledBy returns the manager that applied the release's label.
+func labelledBy(entries []fields.Entry) string {
+	for _, e := range entries {
+		if e.Operation == metav1.ManagedFieldsOperationApply && fields.Owned(&e).Has(fields.Names("metadata", "labels", release.LabelName)) {
+			return e.Manager
+		}
+	}
+	return ""
+}
+
+func byUndo(e fields.Entry) bool { return e.Manager == managerUndo }
+
+// handOver gives the fields that the undo wrote to the release's manager, because an apply removes only what no
+// other manager holds. The server credits a change to whoever makes it, so this takes a write of its own.
+// It also completes an earlier undo that died between the two.
+func (u *undo) handOver(ctx context.Context) error {
+	if u.manager == "" || (!u.result.Changed && !slices.ContainsFunc(u.live.GetManagedFields(), byUndo)) {
+		return nil
+	}
+	ctx, cancel := engine.WithTimeout(context.WithoutCancel(ctx), finishTime)
+	defer cancel()
+	uid := u.live.GetUID()
+	return u.patch(ctx, false, func() ([]operation, error) {
+		if entries := handedOver(u.live.GetManagedFields(), u.manager); len(entries) > 0 && u.live.GetUID() == uid {
+			return []operation{set("/metadata/managedFields", entries)}, nil
+		}
+		return nil, nil
+	})
+}
+
+func handedOver(entries []fields.Entry, manager string) []fields.Entry {
+	var written time.Time
+	moved := fields.Move(entries, manager, appsv1.SchemeGroupVersion.String(), func(e *fields.Entry) *fieldpath.Set {
+		if !byUndo(*e) {
+			return nil
+		}
+		if e.Time != nil {
+			written = e.Time.Time
+		}
+		return fields.Owned(e)
+	})
+	// If only values changed, the entry has the same fields as before, and its time is all that tells the release
+	// of the drift. That time has whole seconds.
+	if entry := fields.Applied(moved, manager); entry != nil && entry.Time != nil {
+		entry.Time = &metav1.Time{Time: slices.MaxFunc([]time.Time{written, entry.Time.Add(time.Second)}, time.Time.Compare)}
+	}
+	return moved
+}
