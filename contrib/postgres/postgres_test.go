@@ -33,13 +33,7 @@ func TestMain(m *testing.M) {
 }
 
 func Example() {
-	ctx := context.Background()
-	server, err := testservers.StartPostgres(ctx)
-	if err != nil {
-		panic(err)
-	}
-	defer server.Stop()
-
+	ctx, server := context.Background(), servers.MustPostgres()
 	driver, err := postgres.Open(ctx, server.URL("eu-1")) // postgres://USER:PASSWORD@HOST/DATABASE?prefix=eu-1
 	if err != nil {
 		panic(err)

@@ -37,13 +37,7 @@ func TestMain(m *testing.M) {
 }
 
 func Example() {
-	ctx := context.Background()
-	server, err := testservers.StartS3(ctx)
-	if err != nil {
-		panic(err)
-	}
-	defer server.Stop()
-
+	ctx, server := context.Background(), servers.MustS3()
 	driver, err := s3.Open(ctx, server.URL("eu-1")) // s3://davit/eu-1?endpoint=http://HOST:PORT
 	if err != nil {
 		panic(err)

@@ -134,23 +134,25 @@ func (p *Postgres) prepare(ctx context.Context, program string) error {
 		"-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync")
 }
 
-// reachable returns a path by which the server's user can run program. That user cannot enter root's home, where
-// the cache is; so rather than open that up, it copies the installation, which works from any folder.
+// reachable returns a PostgreSQL that the server's user can run. That user cannot enter root's home, where the
+// cache is, and conda's build does not work once moved. Rather than open the home up, this installs the build
+// again in the server's own folder, from the packages that micromamba has kept.
 func (p *Postgres) reachable(ctx context.Context, program string) (string, error) {
 	program, err := filepath.EvalSymlinks(program)
 	if err != nil {
 		return "", err
 	}
-	if err := p.run(ctx, program, "--version"); !errors.Is(err, os.ErrPermission) {
+	if err = p.run(ctx, program, "--version"); !errors.Is(err, os.ErrPermission) {
 		return program, err
 	}
-	from, to := filepath.Dir(filepath.Dir(program)), filepath.Join(p.tether.Dir, "postgresql")
-	for _, part := range []string{"bin", "lib", "share"} {
-		if err := os.CopyFS(filepath.Join(to, part), os.DirFS(filepath.Join(from, part))); err != nil {
-			return "", errors.Wrapf(err, "copy %s to where an unprivileged user can run it", from)
-		}
+	if !onPath("micromamba") {
+		return "", errors.Wrap(err, "the user nobody must be able to run PostgreSQL: install it system-wide, or put micromamba on PATH")
 	}
-	return filepath.Join(to, "bin", filepath.Base(program)), nil
+	// Copies, since the files will change owner and links would share that with micromamba's cache.
+	prefix := filepath.Join(p.tether.Dir, "postgresql")
+	out, err := exec.CommandContext(ctx, "micromamba", "create", "-y", "-q", "--always-copy", "-p", prefix,
+		"-c", "conda-forge", "--override-channels", "postgresql").CombinedOutput()
+	return filepath.Join(prefix, "bin", "postgres"), errors.Wrapf(err, "micromamba: %s", out)
 }
 
 func (p *Postgres) command(ctx context.Context, program string, args ...string) (*exec.Cmd, error) {

@@ -32,7 +32,7 @@ type S3 struct {
 	sockets []string
 }
 
-// StartS3 starts a server, and waits until its bucket takes writes.
+// StartS3 starts a server, and waits until its bucket takes writes, which is about 17 seconds.
 func StartS3(ctx context.Context) (*S3, error) {
 	paths, err := findSeaweed(ctx, seaweedReleases)
 	if err != nil {
@@ -83,7 +83,7 @@ func (s *S3) start(ctx context.Context, program string, ports []string) (err err
 	// Each part would otherwise take its port plus 10000 for gRPC, free or not.
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
-		s.sockets = append(s.sockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[2*i]+".sock")
+		s.sockets = append(s.sockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[2*i+1]+".sock")
 	}
 	cmd, err := s.tether.Command(program, args...)
 	if err != nil {
@@ -93,6 +93,8 @@ func (s *S3) start(ctx context.Context, program string, ports []string) (err err
 	cmd.Dir, cmd.Env = dir, []string{
 		"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir,
 		"AWS_ACCESS_KEY_ID=" + s.AccessKey, "AWS_SECRET_ACCESS_KEY=" + s.SecretKey,
+		// One volume at a time is enough, and further ones wait for the master's warm-up.
+		"WEED_MASTER_VOLUME_GROWTH_COPY_1=1",
 	}
 	address := net.JoinHostPort(loopback, ports[0])
 	s.Endpoint = "http://" + address
@@ -115,10 +117,12 @@ func (s *S3) ready(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Large enough to need a volume, which comes up after the S3 port does.
-	body := strings.NewReader(strings.Repeat("x", 1<<20))
-	if _, err := s.Client.PutObject(ctx, s.Bucket, "ready", body, body.Size(), minio.PutObjectOptions{}); err != nil {
-		return err
+	// Once the first write has made a volume, the master holds further writes until it is 15 seconds old.
+	// Waiting here keeps that out of the tests' own deadlines.
+	for range 2 {
+		if _, err := s.Client.PutObject(ctx, s.Bucket, "ready", strings.NewReader("x"), 1, minio.PutObjectOptions{}); err != nil {
+			return err
+		}
 	}
 	return s.Client.RemoveObject(ctx, s.Bucket, "ready", minio.RemoveObjectOptions{})
 }

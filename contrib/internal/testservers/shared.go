@@ -28,6 +28,12 @@ func (s *Shared) S3(t testing.TB) *S3 {
 	return s.s3.get(t, StartS3)
 }
 
+// MustPostgres returns the shared PostgreSQL, or panics. It is for Examples.
+func (s *Shared) MustPostgres() *Postgres { return s.postgres.get(panicking{}, StartPostgres) }
+
+// MustS3 returns the shared S3 server, or panics. It is for Examples.
+func (s *Shared) MustS3() *S3 { return s.s3.get(panicking{}, StartS3) }
+
 // Stop stops the servers that were started.
 func (s *Shared) Stop() {
 	s.postgres.stop()
@@ -42,14 +48,17 @@ func NewPostgres(t testing.TB) *Postgres {
 	return own.Postgres(t)
 }
 
+type panicking struct{}
+
+func (panicking) Fatal(args ...any) { panic(args[0]) }
+
 type lazy[T interface{ Stop() }] struct {
 	once   sync.Once
 	server T
 	err    error
 }
 
-func (l *lazy[T]) get(t testing.TB, start func(context.Context) (T, error)) T {
-	t.Helper()
+func (l *lazy[T]) get(t interface{ Fatal(...any) }, start func(context.Context) (T, error)) T {
 	l.once.Do(func() { l.server, l.err = start(context.Background()) })
 	if l.err != nil {
 		t.Fatal(l.err)
