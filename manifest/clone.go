@@ -76,7 +76,7 @@ func (s *size) measure(value any, depth int) bool {
 	case string:
 		s.bytes += len(v)
 	case map[string]any:
-		s.weight += mapWeight - 1
+		s.weight += mapWeight - 1 + len(v)
 		for key, item := range v {
 			if s.bytes += len(key); depth >= maxDepth || !s.measure(item, depth+1) {
 				return false

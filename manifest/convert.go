@@ -47,7 +47,7 @@ func (c *converter) settle(n *yaml.Node) {
 func (c *converter) charge(n *yaml.Node) {
 	weight := 1
 	if n.Kind == yaml.MappingNode {
-		weight = mapWeight
+		weight = mapWeight + len(n.Content)/2
 	}
 	if c.aliases > 0 {
 		c.aliasedBytes += len(n.Value)
@@ -144,6 +144,10 @@ func (c *converter) key(n *yaml.Node) (string, bool) {
 		c.aliasedBytes += len(target.Value)
 	}
 	key, err := mappingKey(target)
+	if target.Style == 0 && strings.HasPrefix(key, noBreakSpace) {
+		// It looks like indentation, but is part of the key, which so lands in the wrong mapping.
+		err = errors.New("a no-break space is used for indentation: indent with plain spaces")
+	}
 	c.fail(n, err)
 	if err == nil && target.Style == 0 && key != target.Value && c.aliases == 0 {
 		c.warnf(c.doc.at(n.Line), "the key %s is read as %q, as kubectl reads it: put it in quotes to keep it", target.Value, key)

@@ -120,7 +120,10 @@ func (w *walker) visit(ctx context.Context, name string, parents []fs.FileInfo) 
 	if err != nil {
 		return err
 	}
-	w.files++
+	if w.files++; len(data) == 0 {
+		// A failed export leaves such a file, and its objects would be pruned.
+		w.warnf(Origin{File: name}, "the file is empty")
+	}
 	return w.addFile(name, data)
 }
 

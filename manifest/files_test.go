@@ -39,6 +39,7 @@ func TestFoldersGiveOnlyTheirManifests(t *testing.T) {
 	dir := onDisk(t, fsys)
 	all := []string{"a", "b", "c", "d", "e"}
 	assert.Equal(t, all, names(render(t, manifest.FS(fsys)).Objects()))
+	assert.Equal(t, []string{"empty.yaml: the file is empty"}, render(t, manifest.FS(fsys)).Warnings)
 	objs := render(t, manifest.Path(dir)).Objects()
 	assert.Equal(t, all, names(objs))
 	assert.Equal(t, manifest.Origin{File: filepath.Join(dir, "sub.yaml", "e.Yml"), Line: 1}, objs[4].Origin)

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"sync/atomic"
 )
@@ -16,12 +17,12 @@ const (
 	maxDocuments = 4 * maxObjects
 	maxDepth     = 200
 	// maxMarks bounds a document's punctuation, and so, before it is parsed, the size of its syntax tree.
-	maxMarks = 750_000
+	maxMarks = 500_000
 	// maxAliased bounds the weight that aliases add to one document.
 	maxAliased = 1_000_000
-	// maxWeight bounds the memory of a release's objects. A value weighs 1 and a mapping mapWeight, which is
-	// about their ratio in memory.
-	maxWeight = 6_000_000
+	// maxWeight bounds the memory of a release's objects. A key or a value weighs 1 and a mapping mapWeight,
+	// which is about their ratio in memory.
+	maxWeight = 5_000_000
 	mapWeight = 8
 )
 
@@ -47,9 +48,9 @@ type budget struct {
 	bytes, weight, objects atomic.Int64
 }
 
-func (b *budget) spend(bytes, weight, objects int) error {
+func (b *budget) spend(text, weight, objects int) error {
 	switch {
-	case b.bytes.Add(int64(bytes)) > maxBytes:
+	case b.bytes.Add(int64(text)) > maxBytes:
 		return tooManyBytes(maxBytes)
 	case b.weight.Add(int64(weight)) > maxWeight:
 		return tooMany(maxWeight, "values")
@@ -62,11 +63,8 @@ func (b *budget) spend(bytes, weight, objects int) error {
 // countMarks counts the characters that can start a node or a comment. Each makes at most three nodes.
 func countMarks(data []byte) int {
 	n := 0
-	for _, c := range data {
-		switch c {
-		case ',', ':', '-', '[', '{', '?', '#':
-			n++
-		}
+	for _, mark := range []byte(",:-[{?#") {
+		n += bytes.Count(data, []byte{mark})
 	}
 	return n
 }

@@ -31,8 +31,8 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 		"endless nesting":   {widget + "a: " + strings.Repeat("[", 20_000), "limit of 200 levels"},
 		"nesting in JSON":   {strings.Repeat(`{"a":`, 300) + "1" + strings.Repeat("}", 300), "limit of 200 levels"},
 		"one vast document": {widget + "a: [" + strings.Repeat("0,", 800_000) + "]", "punctuation marks"},
-		"values":            {strings.Repeat(wide, 10), "limit of 6000000 values"},
-		"objects":           {"apiVersion: a/v1\nkind: AList\nitems: [&a {metadata: {name: a}}" + strings.Repeat(",*a", 50_000) + "]", "limit of 50000 objects"},
+		"values":            {strings.Repeat(wide, 10), "limit of 5000000 values"},
+		"objects":           {"apiVersion: a/v1\nkind: AList\nitems: [{metadata: {name: a}}" + strings.Repeat(",{metadata: {name: a}}", 50_000) + "]", "limit of 50000 objects"},
 		"documents":         {strings.Repeat("#\n---\n", 200_001), "limit of 200000 documents"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,7 +13,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\uFEFF"
+const (
+	byteOrderMark = "\uFEFF"
+	noBreakSpace  = "\u00A0"
+)
 
 // document is the text of one YAML or JSON document.
 type document struct {

@@ -143,7 +143,16 @@ func yamlError(doc document, err error) error {
 		// The parser counts the lines of these from 0.
 		line++
 	}
+	if pasted := firstLine(doc.text, 1, looksPasted); pasted > 0 && pasted <= max(line, 1) {
+		remedy = fmt.Sprintf("remove the no-break space or Markdown fence on line %d", doc.at(pasted).Line)
+	}
 	return invalid(doc.at(line), "broken YAML: %s: %s", problem, remedy)
+}
+
+// looksPasted reports whether a line has what copying from a web page leaves behind.
+func looksPasted(line []byte) bool {
+	return bytes.HasPrefix(line, []byte("```")) || bytes.Contains(line, []byte(":"+noBreakSpace)) ||
+		bytes.HasPrefix(bytes.TrimLeft(line, " -"), []byte(noBreakSpace))
 }
 
 // cutLine splits "yaml: line 3: problem".

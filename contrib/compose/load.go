@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/interpolation"
@@ -16,7 +15,6 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/compose-spec/compose-go/v2/validation"
 	"github.com/pkg/errors"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/davit/davit/manifest"
 )
@@ -31,12 +29,6 @@ type project struct {
 	// ignored are the keys, each as its path, that the conversion does not read.
 	ignored  [][]string
 	warnings []string
-}
-
-// syntax is a file's tree, kept for its line numbers.
-type syntax struct {
-	name string
-	root *yaml.Node
 }
 
 func load(ctx context.Context, s *source, files []string, release string) (*project, error) {
@@ -61,9 +53,8 @@ func load(ctx context.Context, s *source, files []string, release string) (*proj
 		if _, err := manifest.ParseValues(name, text); err != nil {
 			return nil, err
 		}
-		var root yaml.Node
-		if yaml.Unmarshal(text, &root) == nil && len(root.Content) > 0 {
-			p.files = append(p.files, syntax{name: name, root: root.Content[0]})
+		if text, err = p.addFile(name, text); err != nil {
+			return nil, fileError(name, err)
 		}
 		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: name, Content: text})
 	}
@@ -150,23 +141,4 @@ func (p *project) resolve(name string) string {
 		return name
 	}
 	return filepath.Join(p.dir, name)
-}
-
-// origin returns where the key at path, or else the longest part of the path, is written.
-func (p *project) origin(path ...string) manifest.Origin {
-	best, bestDepth := manifest.Origin{}, -1
-	for _, file := range p.files {
-		n, at, depth := file.root, manifest.Origin{File: file.name}, 0
-		for _, key := range path {
-			i := slices.IndexFunc(n.Content, func(child *yaml.Node) bool { return child.Value == key && child.Column == n.Content[0].Column })
-			if n.Kind != yaml.MappingNode || i < 0 || i%2 != 0 {
-				break
-			}
-			n, at.Line, depth = n.Content[i+1], n.Content[i].Line, depth+1
-		}
-		if depth > bestDepth {
-			best, bestDepth = at, depth
-		}
-	}
-	return best
 }

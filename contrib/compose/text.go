@@ -77,6 +77,7 @@ func explain(file string, err error) error {
 		{`(depends on undefined service \S+): invalid compose project`, "$1: correct depends_on, or turn on that service's profile"},
 		{`(required variable \S+ is missing a value.*)`, "$1: set it in .env"},
 		{`(additional properties .* not allowed)`, "$1: check the spelling and the indentation"},
+		{` false schema$`, " is not a key of Compose: check the spelling and the indentation"},
 	} {
 		message = regexp.MustCompile(rule.pattern).ReplaceAllString(message, rule.replacement)
 	}

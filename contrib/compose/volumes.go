@@ -21,6 +21,8 @@ func (s service) mountAll(pod *corev1.PodSpec) {
 	for _, v := range s.config.Volumes {
 		at := corev1.VolumeMount{MountPath: v.Target, ReadOnly: v.ReadOnly}
 		switch {
+		case !path.IsAbs(v.Target):
+			s.fail("volumes", "%q is no absolute path in the container: write source:/path, with a source of two letters or more", v.Target)
 		case v.Type == types.VolumeTypeBind:
 			s.mountBind(pod, at, v.Source)
 		case v.Type == types.VolumeTypeTmpfs:
