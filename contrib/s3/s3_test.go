@@ -38,14 +38,14 @@ func TestMain(m *testing.M) {
 
 func Example() {
 	ctx, server := context.Background(), servers.MustS3()
-	driver, err := s3.Open(ctx, server.URL("eu-1")) // s3://davit/eu-1?endpoint=http://HOST:PORT
+	driver, err := s3.Open(ctx, server.URL("staging")) // s3://davit/staging?endpoint=http://HOST:PORT
 	if err != nil {
 		panic(err)
 	}
 	defer func() { _ = driver.Close() }()
 	_, err = driver.Get(ctx, storage.Key{Namespace: "shop", Bucket: "releases", Name: "web"})
 	fmt.Println(err)
-	// Output: s3://davit/eu-1/: read shop/releases/web: entry not found
+	// Output: s3://davit/staging/: read shop/releases/web: entry not found
 }
 
 func open(t *testing.T, url string, opts ...s3.Option) *s3.Driver {
