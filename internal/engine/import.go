@@ -71,7 +71,7 @@ func (r *run) importHistory(ctx context.Context, history []*release.Release) (er
 	if err != nil {
 		return err
 	}
-	inv, err := r.takeOver(ctx, steps)
+	inv, err := r.takeOver(ctx, steps, state.Newest().Is(release.StatusUninstalled))
 	if err != nil || r.DryRun {
 		return err
 	}
@@ -115,9 +115,15 @@ func (r *run) storeHistory(ctx context.Context, history []*release.Release) (sta
 			clear(steps)
 		}
 		for _, o := range slices.Concat(rendered.hooks, rendered.objects) {
-			if !rev.Is(release.StatusUninstalled) {
-				steps[o.ref] = &step{Change: release.Change{Ref: o.ref}, resource: o.resource, want: o}
+			if rev.Is(release.StatusUninstalled) && rel != history[len(history)-1] {
+				break
 			}
+			s := &step{Change: release.Change{Ref: o.ref}, resource: o.resource, want: o, entry: entryOf(o)}
+			// Only a good revision says what was applied. Not of CRDs: Helm leaves those as it first made them.
+			if rev.Good() && o.hook == nil && !is(o.ref, kindCRD) {
+				s.entry.Digest = o.digest
+			}
+			steps[o.ref] = s
 		}
 	}
 	return state, steps, nil
@@ -136,9 +142,10 @@ func (r *run) renderForeign(ctx context.Context, rel *release.Release) (*renderi
 	return r.renderRelease(ctx, &checked)
 }
 
-// takeOver labels the live objects and merges their deployers' fields into ours. Their digests stay unknown,
-// so the next run asks the server whether each is as its manifest says.
-func (r *run) takeOver(ctx context.Context, steps map[kube.Ref]*step) (record.Inventory, error) {
+// takeOver labels the live objects and merges their deployers' fields into ours. They get no fingerprint,
+// so the next run asks the server whether each is as its manifest says. Of an uninstalled release, what Helm
+// kept gets the labels and stays out of the inventory, like any kept object, so that an install can take it back.
+func (r *run) takeOver(ctx context.Context, steps map[kube.Ref]*step, uninstalled bool) (record.Inventory, error) {
 	inv := record.Inventory{Entries: map[kube.Ref]record.Entry{}}
 	live, need := &liveState{objects: map[kube.Ref]*meta{}}, sought{}
 	for ref, s := range steps {
@@ -150,12 +157,14 @@ func (r *run) takeOver(ctx context.Context, steps map[kube.Ref]*step) (record.In
 	var foreign []*step
 	var refusals []error
 	for ref, s := range steps {
-		entry := entryOf(s.want)
+		entry := s.entry
 		if s.live = live.objects[ref]; s.live != nil {
 			helm := release.Key{Name: s.live.Annotations[helmNameAnnotation], Namespace: s.live.Annotations[helmNamespaceAnnotation]}
 			_, taken := r.rival(s.live)
 			switch {
 			case r.ours(s):
+			case uninstalled && (taken || helm != r.key):
+				continue
 			case (taken || (helm.Name != "" && helm != r.key)) && (is(ref, kindCRD) || s.want.hook != nil):
 				continue // charts share these, and Helm does not mind who has them
 			case taken || (helm.Name != "" && helm != r.key):
@@ -165,7 +174,9 @@ func (r *run) takeOver(ctx context.Context, steps map[kube.Ref]*step) (record.In
 				foreign = append(foreign, s)
 			}
 		}
-		inv.Entries[ref] = entry
+		if !uninstalled {
+			inv.Entries[ref] = entry
+		}
 	}
 	if err := stderrors.Join(refusals...); err != nil || r.DryRun {
 		return inv, err
