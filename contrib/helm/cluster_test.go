@@ -2,6 +2,7 @@ package helm_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -10,11 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/helm"
+	"github.com/davit/davit/install"
 	"github.com/davit/davit/internal/testcluster/faults"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/upgrade"
 )
 
 func TestLookup(t *testing.T) {
@@ -57,4 +63,42 @@ func TestLookup(t *testing.T) {
 	_, err = src.Render(t.Context(), on(kube.New(c.User(t, "nobody"))))
 	assert.True(t, apierrors.IsForbidden(err), err)
 	assert.NotErrorIs(t, err, manifest.ErrInvalid)
+}
+
+// gadgets returns a chart whose crds/ defines a kind with one field, and whose pre hook sets that field.
+func gadgets(field string) manifest.Source {
+	return helm.FS(chartFS("1.0.0", "crds/gadget.yaml", fmt.Sprintf(`
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.charts.example.com}
+spec:
+  group: charts.example.com
+  scope: Namespaced
+  names: {kind: Gadget, plural: gadgets}
+  versions:
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {%s: {type: string}}}}}`, field),
+		"templates/hook.yaml", fmt.Sprintf(`
+apiVersion: charts.example.com/v1
+kind: Gadget
+metadata: {name: first, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+%s: set`, field)), ".")
+}
+
+func TestCRDsComeBeforeHooksAndAreUpgraded(t *testing.T) {
+	t.Parallel()
+	s, ctx := newSite(t), t.Context()
+	_, err := install.New(s.client).Install(ctx, s.key, gadgets("colour"))
+	require.NoError(t, err)
+	_, err = upgrade.New(s.client).Upgrade(ctx, s.key, gadgets("size"))
+	require.NoError(t, err)
+	resource := schema.GroupVersionResource{Group: "charts.example.com", Version: "v1", Resource: "gadgets"}
+	gadget, err := s.Dynamic.Resource(resource).Namespace(s.key.Namespace).Get(ctx, "first", metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, "set", gadget.Object["size"])
+
+	second := release.Key{Namespace: s.Namespace(t), Name: "second"}
+	_, err = install.New(s.client).Install(ctx, second, gadgets("size"))
+	require.ErrorIs(t, err, release.ErrOwnership)
+	_, err = install.New(s.client).Install(ctx, second, gadgets("size"), davit.WithSkipCRDs(true))
+	require.NoError(t, err)
 }

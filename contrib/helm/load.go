@@ -68,7 +68,7 @@ func unpack(r *archive.Reader, data []byte, depth int) (*chart.Chart, error) {
 		if _, name, ok := strings.Cut(entry, "/"); ok {
 			files[name] = entries[entry]
 		} else if entry == chartFile {
-			return nil, errors.New("Chart.yaml is at the top of the archive, not in a folder: pack the chart with helm package")
+			return nil, errors.New("the archive has Chart.yaml at its top, not in a folder: pack the chart with helm package")
 		}
 	}
 	return assemble(r, files, depth)

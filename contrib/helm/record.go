@@ -15,6 +15,7 @@ import (
 	"helm.sh/helm/v4/pkg/chart/common"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/davit/davit/contrib/internal/archive"
@@ -95,6 +96,7 @@ func (r *record) convert(ctx context.Context, key release.Key, meta metav1.Objec
 		}
 		for _, obj := range objects {
 			obj.Origin.Line = 0
+			stamp(obj, key)
 			out.objects = append(out.objects, obj)
 		}
 	}
@@ -116,6 +118,15 @@ func (r *record) convert(ctx context.Context, key release.Key, meta metav1.Objec
 	return rel, nil
 }
 
+// stamp adds what Helm puts on each object as it applies it. Its record lacks that, which would look like drift.
+func stamp(obj manifest.Object, key release.Key) {
+	obj.SetLabels(labels.Merge(obj.GetLabels(), labels.Set{"app.kubernetes.io/managed-by": "Helm"}))
+	obj.SetAnnotations(labels.Merge(obj.GetAnnotations(), labels.Set{
+		"meta.helm.sh/release-name":      key.Name,
+		"meta.helm.sh/release-namespace": key.Namespace,
+	}))
+}
+
 func (r *record) summary(key release.Key, meta metav1.ObjectMeta) release.Summary {
 	s := release.Summary{
 		Namespace: key.Namespace, Name: key.Name, Revision: r.Version,
@@ -124,8 +135,8 @@ func (r *record) summary(key release.Key, meta metav1.ObjectMeta) release.Summar
 		Source:      infoOf(&r.Chart.Metadata, ""),
 		Labels:      maps.Clone(meta.Labels),
 	}
-	for _, helms := range []string{"name", "owner", "status", "version", "createdAt", "modifiedAt"} {
-		delete(s.Labels, helms)
+	for _, system := range []string{"name", "owner", "status", "version", "createdAt", "modifiedAt"} {
+		delete(s.Labels, system)
 	}
 	if len(s.Labels) == 0 {
 		s.Labels = nil

@@ -66,9 +66,9 @@ func TestBuild(t *testing.T) {
 			got = append(got, fmt.Sprintln(stage.Name, obj.GetKind(), obj.GetNamespace(), obj.GetName(), obj.Origin, obj.GetAnnotations()))
 		}
 	}
-	assert.Equal(t, `setup ConfigMap shop web templates/shop.cue:31 map[action.timoni.sh/prune:disabled davit.dev/prune:keep]
-setup Secret shop web templates/shop.cue:43 map[action.timoni.sh/one-off:enabled davit.dev/create-only:true]
-app Deployment shop web templates/shop.cue:50 map[action.timoni.sh/force:enabled action.timoni.sh/wait:disabled davit.dev/recreate:if-immutable davit.dev/wait:skip]
+	assert.Equal(t, `setup ConfigMap shop web templates/shop.cue:32 map[action.timoni.sh/prune:disabled davit.dev/prune:keep]
+setup Secret shop web templates/shop.cue:44 map[action.timoni.sh/one-off:enabled davit.dev/create-only:true]
+app Deployment shop web templates/shop.cue:51 map[action.timoni.sh/force:enabled action.timoni.sh/wait:disabled davit.dev/recreate:if-immutable davit.dev/wait:skip]
 `, strings.Join(got, ""))
 	assert.Equal(t, manifest.Values{
 		"colour": "green", "size": "10", "hosts": "a,b", "versions": "0.0.0-devel on 1.34.3", "page": "Welcome.\n",

@@ -19,6 +19,7 @@ import (
 	hosts: [...string]
 	settings: [string]: string
 	extra?: {...}
+	track: *"stable" | string
 }
 
 _page: string @embed(file="index.html", type=text)
@@ -53,7 +54,7 @@ _page: string @embed(file="index.html", type=text)
 		metadata: annotations: "action.timoni.sh/wait":  "disabled"
 		spec: {
 			replicas: config.replicas
-			selector: matchLabels: app: config.metadata.name
+			selector: matchLabels: {app: config.metadata.name, track: config.track}
 			template: metadata: labels: selector.matchLabels
 			template: spec: containers: [{name: "web", image: config.image}]
 		}
