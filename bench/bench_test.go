@@ -1,0 +1,123 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestMain(m *testing.M) {
+	workIfAsked()
+	os.Exit(m.Run())
+}
+
+func TestAllToolsRunAndAreReported(t *testing.T) {
+	t.Parallel()
+	saved, chart := filepath.Join(t.TempDir(), "results.json"), filepath.Join(t.TempDir(), "chart.svg")
+	var out, log strings.Builder
+	err := execute(t.Context(), []string{"-sizes=20", "-latencies=0", "-out", saved, "-chart", chart}, &out, &log)
+	require.NoError(t, err, log.String())
+
+	r, err := readResults(saved)
+	require.NoError(t, err)
+	assert.Len(t, r.Samples, 4*6-1, "every step of every tool, but Flux's rollback")
+	at := cell{Scene: sceneWorkload, Objects: 20}
+	for s, want := range map[step]float64{stepInstall: 45, stepUnchanged: 5, stepOnePercent: 7, stepAllChanged: 45, stepRollback: 45, stepUninstall: 20} {
+		f, _ := r.median(at.of(toolFloor, s))
+		assert.Equal(t, want, f.Requests, "the floor's %s", s)
+	}
+	for _, tool := range allTools {
+		f, _ := r.median(at.of(tool, stepAllChanged))
+		assert.GreaterOrEqual(t, f.Writes, 20.0, "%s's writes pass the meter", tool)
+		assert.Contains(t, out.String(), "| "+tool.title()+" | ")
+	}
+
+	svg, err := os.ReadFile(chart)
+	require.NoError(t, err)
+	var drawn struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	require.NoError(t, xml.Unmarshal(svg, &drawn))
+	assert.Len(t, drawn.Bars, 3*6-1)
+
+	var again strings.Builder
+	require.NoError(t, execute(t.Context(), []string{"-in", saved, "-out", saved}, &again, &log))
+	assert.Equal(t, out.String(), again.String())
+}
+
+func TestCheckFailsOnAWrongCluster(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c, err := startCluster(ctx)
+	require.NoError(t, err)
+	defer c.stop()
+	namespace, err := c.newNamespace(ctx)
+	require.NoError(t, err)
+	w := workload{namespace: namespace, prefix: "app", size: 20, kinds: mix}
+	_, err = c.create(ctx, w)
+	require.NoError(t, err)
+	first, at := w.yaml(original), cell{Tool: toolDavit}
+	require.NoError(t, c.verify(ctx, at, namespace, nil, first))
+
+	for i, want := range map[int]string{
+		0: "ConfigMap app-00000 differs at .data.settings",
+		1: "Deployment app-00001 differs at .spec.template.spec.containers[0].image",
+		2: "Service app-00002 differs at .spec.ports[0].targetPort",
+		3: "ServiceAccount app-00003 differs at .metadata.annotations.example.com/role",
+		5: "Secret app-00005 differs at .data.token",
+	} {
+		oneChanged := w.yaml(func(j int) int { return map[bool]int{false: 1, true: 2}[i == j] })
+		assert.ErrorContains(t, c.verify(ctx, at, namespace, first, oneChanged), want)
+	}
+	assert.ErrorContains(t, c.verify(ctx, at.of(toolFlux, stepUninstall), namespace, first, nil), "app-00000 is still there")
+	w.size++
+	assert.ErrorContains(t, c.verify(ctx, at, namespace, first, w.yaml(original)), "app-00020 is missing")
+}
+
+func TestWorkloadMix(t *testing.T) {
+	w := workload{namespace: "n", prefix: "app", size: 1000, kinds: mix}
+	before, err := decode(w.yaml(original))
+	require.NoError(t, err)
+	after, err := decode(w.yaml(onePercent))
+	require.NoError(t, err)
+	kinds, changed := map[string]int{}, 0
+	for i, o := range before {
+		kinds[o.GetKind()]++
+		if difference(o.Object, after[i].Object, "") != "" {
+			changed++
+		}
+	}
+	assert.Equal(t, map[string]int{"ConfigMap": 400, "Secret": 100, "ServiceAccount": 150, "Service": 150, "Deployment": 200}, kinds)
+	assert.Equal(t, 10, changed)
+}
+
+func TestMeterCountsOverlapOnce(t *testing.T) {
+	const s = time.Second
+	m := meter{requests: []*request{{start: 0, end: 4 * s}, {start: s, end: 2 * s}, {start: 2 * s, end: 3 * s}, {start: 6 * s, end: 7 * s}}}
+	var f figures
+	m.sum(&f)
+	assert.Equal(t, figures{Requests: 4, RoundTrips: 3, Network: 5}, f)
+}
+
+func TestReportJudgesMergedMedians(t *testing.T) {
+	timed := func(size int, t tool, s step, seconds ...float64) (r results) {
+		for _, v := range seconds {
+			r.Samples = append(r.Samples, sample{cell: cell{sceneWorkload, size, far, t, s}, figures: figures{Seconds: v, Peak: mebibyte}})
+		}
+		return r
+	}
+	text := timed(1000, toolDavit, stepInstall, 99).
+		merge(timed(1000, toolDavit, stepInstall, 9, 5, 1)).
+		merge(timed(1000, toolHelm, stepInstall, 25)).
+		merge(timed(1000, toolFlux, stepInstall, 30)).
+		merge(timed(10000, toolDavit, stepInstall, 60)).markdown()
+	for _, want := range []string{"**5.00** (target 4.5: met)", "**6.00** (target 7: missed)", "1.00 of Helm's (target 0.75: missed)", "12.0 / 1.00 (missed)"} {
+		assert.Contains(t, text, want)
+	}
+}

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"debug/buildinfo"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/pkg/errors"
+)
+
+// programPackage installs, upgrades, rolls back, backs up and restores a release.
+const programPackage = "github.com/davit/davit/bench/testdata/program"
+
+// program is the weight of a stripped binary. Modules counts davit too.
+type program struct {
+	Bytes   int64
+	Modules int
+}
+
+func measureProgram(ctx context.Context) (*program, error) {
+	dir, err := os.MkdirTemp("", "davit-bench-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	path := filepath.Join(dir, "program")
+	if out, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", path, programPackage).CombinedOutput(); err != nil {
+		return nil, errors.Wrapf(err, "building the sample program, which needs the checkout as the current folder: %s", out)
+	}
+	stat, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := buildinfo.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return &program{Bytes: stat.Size(), Modules: len(info.Deps)}, nil
+}
