@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -88,10 +89,14 @@ func (r *run) applyOnce(ctx context.Context, p *plan, s *step) error {
 	if err != nil {
 		return r.putRight(ctx, p, s, err)
 	}
+	before := s.live
 	if s.live = live; live.DeletionTimestamp != nil { // the server answers 200 for an object that is being deleted
 		return errAgain
 	}
-	return nil
+	if before == nil || builtIn(s.Ref.Group) {
+		return nil
+	}
+	return r.dropDisowned(ctx, s, fields.Split(before.ManagedFields, live.ManagedFields, r.manager))
 }
 
 // putRight returns errAgain if it could do something about a failed apply, and otherwise the failure.
@@ -104,7 +109,8 @@ func (r *run) putRight(ctx context.Context, p *plan, s *step, failure error) err
 	case s.live == nil || !refusedUpdate(failure):
 		return failure
 	case strategyPatch(s.want, failure) != nil:
-		err = r.update(ctx, s, strategyPatch(s.want, failure), managerHandOver)
+		err = r.update(ctx, s, strategyPatch(s.want, failure), r.manager)
+		s.takeOver = []string{r.manager} // the patch went under an Update entry, which would keep the field for ever
 	case r.tryCreate(ctx, p, s) != nil:
 		return failure
 	default:

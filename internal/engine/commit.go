@@ -25,7 +25,7 @@ func (r *run) readInventory(ctx context.Context, head *record.Head[record.Releas
 	if errors.Is(err, release.ErrDamaged) {
 		if damage = err; r.lock == nil {
 			// It may only have been replaced since the head was read.
-			if again, err := r.Releases().Head(ctx, r.key); err != nil || again.Epoch != head.Epoch || again.Lock != nil && !r.DryRun {
+			if again, err := r.Releases().Head(ctx, r.key); err != nil || !again.SameChunks(head) {
 				return inv, nil, damage
 			}
 		}

@@ -106,9 +106,12 @@ func (r *run) remove(ctx context.Context, s *step) (spared string, err error) {
 func (r *run) deleteOptions(s *step) metav1.DeleteOptions {
 	// A Job's default is to leave its pods behind.
 	propagation := metav1.DeletePropagationBackground
-	if s.orphan {
+	switch {
+	case s.orphan:
 		propagation = metav1.DeletePropagationOrphan
-	} else if r.Propagation != "" && !s.entry.Hook {
+	case s.want != nil && s.want.recreate == "always" && rolls(s.Ref): // its old pods are not to run beside the new
+		propagation = metav1.DeletePropagationForeground
+	case r.Propagation != "" && !s.entry.Hook:
 		propagation = metav1.DeletionPropagation(r.Propagation)
 	}
 	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.live.UID}, PropagationPolicy: &propagation}

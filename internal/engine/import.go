@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	stderrors "errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -88,16 +90,21 @@ func imported(state record.Release, history []*release.Release) (bool, error) {
 		return false, nil
 	}
 	same := state.Revision(last.Revision)
-	if (same != nil && same.Started.Equal(last.Started)) || (same == nil && newest.Number > last.Revision) {
+	if (same != nil && same.Started.Equal(last.Started)) || state.Imported == mark(last) {
 		return true, nil
 	}
 	return false, Tag(release.ErrExists, errors.New("the release already exists, with another history"))
 }
 
+// mark identifies a history by its last revision, so that it is recognised after that has been trimmed.
+func mark(last *release.Release) string {
+	return fmt.Sprintf("%d@%s", last.Revision, last.Started.UTC().Format(time.RFC3339Nano))
+}
+
 // storeHistory writes the revisions' contents, and returns a step for each object that may be live: those of the
 // last good revision and of the attempts since.
 func (r *run) storeHistory(ctx context.Context, history []*release.Release) (state record.Release, steps map[kube.Ref]*step, err error) {
-	state.Manager, steps = r.manager, map[kube.Ref]*step{}
+	state.Manager, state.Imported, steps = r.manager, mark(history[len(history)-1]), map[kube.Ref]*step{}
 	for _, rel := range history {
 		rendered, err := r.renderForeign(ctx, rel)
 		if err != nil {

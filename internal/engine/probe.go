@@ -133,7 +133,7 @@ func (r *run) compare(ctx context.Context, p *plan, s *step, live, after tree, m
 	if s.doubt && len(differences) == 0 && len(s.takeOver) == 0 {
 		sameFields := fields.Owned(fields.Applied(s.live.ManagedFields, r.manager)).Equals(fields.Owned(fields.Applied(managed, r.manager)))
 		// A field that was edited and put back is no longer ours, but has not drifted either.
-		if sameFields || s.entry.Digest == s.want.digest {
+		if sameFields || s.entry.Digest == s.want.digest || p.Observe || (p.Stored != nil && is(s.Ref, kindCRD)) {
 			s.Change = release.Change{Ref: s.Ref, Action: release.ActionUnchanged}
 			s.vague = s.vague || !sameFields
 		}

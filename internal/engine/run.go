@@ -149,7 +149,7 @@ func (r *run) planUnlocked(ctx context.Context, head *record.Head[record.Release
 			if headErr == nil && again.Lock != nil && !r.DryRun {
 				return nil, again, nil
 			}
-			if headErr == nil && (again.Epoch != head.Epoch || again.ID != head.ID) {
+			if headErr == nil && !again.SameChunks(head) {
 				head = again
 				continue
 			}

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -29,6 +30,8 @@ const (
 	// managerHandOver holds fields that are left to others, so that leaving them out of an apply does not remove them.
 	managerHandOver = "davit-handover"
 	managerRestart  = "davit-restart"
+	// ManagerUndo writes the undo of a workload.
+	ManagerUndo = "davit-undo"
 	// ManagerRestore holds what a restore wrote beyond the release's manifest.
 	ManagerRestore = "davit-restore"
 )
@@ -101,6 +104,11 @@ func (r *run) shareFields(s *step, autoscaled targets) error {
 	}
 	if r.former != "" && fields.Applied(s.live.ManagedFields, r.former) != nil {
 		s.takeOver = append(s.takeOver, r.former)
+	}
+	for _, e := range s.live.ManagedFields { // a run died between a write and moving its fields to our entry
+		if (e.Manager == r.manager || e.Manager == ManagerUndo) && e.Operation == metav1.ManagedFieldsOperationUpdate && e.Subresource == "" {
+			s.takeOver = append(s.takeOver, e.Manager)
+		}
 	}
 	if len(s.takeOver) > 0 {
 		s.Preparations = append(s.Preparations, "take over the fields of "+strings.Join(s.takeOver, ", "))
@@ -216,4 +224,35 @@ func (r *run) reassign(ctx context.Context, s *step) error {
 		}
 	}
 	return nil
+}
+
+// dropDisowned removes what nobody owns below the given paths. When a CRD turns a list or map that we owned as one
+// value into one with owners for each item, the server forgets that the old items were ours, and those that have
+// left the manifest would stay.
+func (r *run) dropDisowned(ctx context.Context, s *step, split []fields.Path) error {
+	if len(split) == 0 {
+		return nil
+	}
+	objects := r.cluster.Dynamic().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace)
+	return retry.While(ctx, apierrors.IsConflict, func() error {
+		live, err := Call(ctx, r.Engine, func() (*unstructured.Unstructured, error) { return objects.Get(ctx, s.Ref.Name, metav1.GetOptions{}) })
+		if err != nil {
+			return err
+		}
+		patch := []tree{{"op": "replace", "path": "/metadata/resourceVersion", "value": live.GetResourceVersion()}}
+		for _, p := range split {
+			if top := *p[0].FieldName; top != "metadata" && fields.DropUnowned(live.Object, live.GetManagedFields(), p) {
+				patch = append(patch, tree{"op": "replace", "path": "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(top), "value": live.Object[top]})
+			}
+		}
+		body, err := json.Marshal(patch)
+		if err != nil || len(patch) == 1 {
+			return err
+		}
+		after, err := r.patch(ctx, s, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: r.manager})
+		if err == nil {
+			s.live = after
+		}
+		return errors.Wrap(err, "removing items that have left the manifest")
+	})
 }

@@ -13,6 +13,10 @@ func (r *run) dismantle(ctx context.Context, p *plan) error {
 		return err
 	}
 	steps := filter(p.dropped, func(s *step) bool { return s.Ref != namespaceRef(r.key.Namespace) })
+	// The hooks that run go at the end, in place of what their earlier runs had left.
+	for _, h := range p.hookSteps() {
+		steps = slices.DeleteFunc(steps, func(s *step) bool { return s.Ref == h.Ref })
+	}
 	if len(p.post) > 0 {
 		needs := p.neededBy(p.post)
 		if err := r.removeAll(ctx, p, filter(steps, func(s *step) bool { return !needs.Has(s.Ref) && !is(s.Ref, kindNamespace) })); err != nil {
@@ -22,7 +26,6 @@ func (r *run) dismantle(ctx context.Context, p *plan) error {
 			return err
 		}
 	}
-	// The hooks that have just run go too, in place of what their earlier runs had left.
 	for _, h := range p.hookSteps() {
 		steps = slices.DeleteFunc(steps, func(s *step) bool { return s.Ref == h.Ref })
 		if h.live != nil {

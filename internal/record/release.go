@@ -15,7 +15,9 @@ type Release struct {
 	Manager string `json:"manager,omitempty"`
 	// Revisions are in ascending order.
 	Revisions []Revision `json:"revisions,omitempty"`
-	Inventory Blob       `json:"inventory,omitzero"`
+	// Imported identifies the history that the release began with, if that came from elsewhere.
+	Imported  string `json:"imported,omitempty"`
+	Inventory Blob   `json:"inventory,omitzero"`
 }
 
 // Blobs implements State.

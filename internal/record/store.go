@@ -4,6 +4,7 @@
 package record
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"slices"
@@ -18,6 +19,9 @@ import (
 
 // format is the version of the stored form. A head with a higher one is refused.
 const format = 1
+
+// encryptedPrefix begins what storage.Encrypted writes.
+const encryptedPrefix = "davit-encrypted-"
 
 // The kinds of record. A kind's heads share the bucket KINDs; a record's chunks are in KIND.NAME.
 const (
@@ -64,6 +68,11 @@ type Holder struct {
 
 // Exists reports whether the head was found in storage.
 func (h *Head[S]) Exists() bool { return h.version != "" }
+
+// SameChunks reports whether both heads name the same chunks, so that one which is missing is truly lost.
+func (h *Head[S]) SameChunks(other *Head[S]) bool {
+	return slices.Equal(chunkNames(h.State), chunkNames(other.State))
+}
 
 func (s Store[S]) headKey(key release.Key) storage.Key {
 	return storage.Key{Namespace: key.Namespace, Bucket: s.Kind + "s", Name: key.Name}
@@ -131,6 +140,8 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 	switch {
 	case h.Format > format:
 		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, and this version reads up to %d", s.Kind, h.Key, h.Format, format)
+	case bytes.HasPrefix(e.Data, []byte(encryptedPrefix)):
+		return nil, errors.Wrapf(storage.ErrDecrypt, "%s %s is encrypted, and no key was given", s.Kind, h.Key)
 	case err != nil || h.Format < 1 || h.ID == "":
 		return nil, errors.Wrapf(release.ErrDamaged, "the head of %s %s cannot be read", s.Kind, h.Key)
 	}
@@ -153,7 +164,7 @@ func (s Store[S]) View(ctx context.Context, key release.Key, read func(*Head[S])
 		if headErr != nil {
 			return headErr
 		}
-		if slices.Equal(chunkNames(again.State), chunkNames(head.State)) {
+		if again.SameChunks(head) {
 			return err
 		}
 		head = again

@@ -2,6 +2,7 @@ package corpus
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/davit/davit/internal/podspec"
 	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/kube"
 )
@@ -158,6 +160,14 @@ func (c *Checker) matches(t testing.TB, ref kube.Ref, want located) {
 		assert.Equal(t, images(want.manifest), images(live), ref.String())
 		assert.Subset(t, live.GetLabels(), want.manifest.GetLabels(), ref.String())
 		return
+	}
+	if !strings.Contains(fmt.Sprint(want.manifest.Object), "imagePullPolicy") {
+		// The server defaults it from the tag once, and keeps it when the tag changes.
+		for _, obj := range []*unstructured.Unstructured{expected, live} {
+			for _, container := range podspec.Containers(podspec.Spec(obj.Object)) {
+				delete(container, "imagePullPolicy")
+			}
+		}
 	}
 	assert.Equal(t, essence(expected), essence(live), ref.String())
 }

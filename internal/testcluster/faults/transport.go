@@ -114,3 +114,11 @@ func (t *Transport) Reset() {
 	defer t.mu.Unlock()
 	t.requests = nil
 }
+
+// Record reports whether the request is for davit's own records, when those are in Secrets.
+// davit never POSTs any other Secret but in a dry run.
+func (r Request) Record() bool {
+	all := strings.HasSuffix(r.Path, "/secrets")
+	return strings.Contains(r.Path, "/secrets/davit.") || (all && r.Method == http.MethodPost && !r.DryRun) ||
+		(all && strings.Contains(r.Query.Get("labelSelector"), "davit.dev/bucket"))
+}

@@ -1,0 +1,85 @@
+package scenario
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/davit/davit"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/rollback"
+)
+
+// counting makes a client that neither waits nor renews its lock, so that its requests can be counted.
+func counting() []davit.ClientOption {
+	return []davit.ClientOption{davit.WithWait(false), davit.WithLockTTL(time.Hour)}
+}
+
+func TestRequestCounts(t *testing.T) {
+	w := begin(t, counting()...)
+	const kinds, perKind, reading, recording = 3, 20, 5, 14
+	source := func(changed int, v string) manifest.Source {
+		docs := []string{hook(cm("hook", "1"), "pre-uninstall", "")}
+		for i := range perKind {
+			value, name := "0", fmt.Sprint("o", i)
+			if i < changed {
+				value = v
+			}
+			docs = append(docs, cm(name, value), secret(name, "a: v"+value), spec(deployment(name, good+":"+value), "replicas: 0"))
+		}
+		return w.source(docs...)
+	}
+	cost := func(name string, changed, limit int, run func(*world) (*release.Result, error)) {
+		t.Helper()
+		fresh := w.with(counting()...)
+		res := fresh.must(run(fresh))
+		assert.Len(t, fresh.objectWrites(), changed, name)
+		assert.Equal(t, changed > 0, res.Changed, name)
+		assert.LessOrEqual(t, len(fresh.traffic.Requests()), limit, "%s: %v", name, fresh.traffic.Requests())
+		if changed == 0 {
+			assert.Empty(t, fresh.traffic.Writes())
+		}
+	}
+	const all, base = kinds * perKind, kinds + reading
+	cost("install", all, base+2*all+recording, func(w *world) (*release.Result, error) { return w.install(source(0, "")) })
+	cost("unchanged", 0, base, func(w *world) (*release.Result, error) { return w.upgrade(source(0, "")) })
+	cost("one of each", kinds, base+2*kinds+recording, func(w *world) (*release.Result, error) { return w.upgrade(source(1, "1")) })
+	cost("all", all, base+2*all+recording, func(w *world) (*release.Result, error) { return w.upgrade(source(perKind, "2")) })
+	cost("rollback", all, base+2*all+recording, func(w *world) (*release.Result, error) { return w.rollback(rollback.Previous) })
+	w.must(w.rollback(rollback.Previous, davit.WithWait(true))) // an object whose status moves under its deletion costs a read
+	cost("uninstall", all, base+all+recording+8, func(w *world) (*release.Result, error) { return w.uninstall(davit.WithHooks(false)) })
+}
+
+func TestReusedValuesCostNoRequest(t *testing.T) {
+	w := begin(t, counting()...)
+	w.must(w.install(templated("x"), davit.WithValues(manifest.Values{"a": "given"})))
+	w.traffic.Reset()
+	assert.False(t, w.must(w.upgrade(templated("x"))).Changed)
+	assert.Len(t, w.traffic.Requests(), 1+5)
+}
+
+func TestNeighboursAreNeverListed(t *testing.T) {
+	w := begin(t, counting()...)
+	docs := func(prefix, v string, n int) (all []string) {
+		for i := range n {
+			all = append(all, cm(fmt.Sprint(prefix, i), v))
+		}
+		return all
+	}
+	w.named("crowd").deploy(docs("crowd", "1", 400)...)
+	w.traffic.Reset()
+	w.deploy(docs("a", "1", 10)...)
+	w.deploy(docs("a", "2", 10)...)
+	for _, r := range w.traffic.Requests() {
+		if r.Path == w.expand("/api/v1/namespaces/$NS/configmaps") {
+			assert.NotEmpty(t, r.Query.Get("labelSelector"), r)
+		}
+	}
+
+	// Past a few new objects one bounded page is tried, and a stranger beyond it is still seen.
+	w.create("someone", cm("z3", "theirs"))
+	assert.ErrorIs(t, w.fails(w.named("many").install(w.source(docs("z", "1", 12)...))), release.ErrOwnership)
+}
