@@ -67,6 +67,21 @@ type ForUpgrade struct{ Func }
 
 func (ForUpgrade) forUpgrade() {}
 
+// ForBackup is taken by a backup's handle alone.
+type ForBackup struct{ Func }
+
+func (ForBackup) forBackup() {}
+
+// ForSave is taken by saving a backup, and by the handle as a default.
+type ForSave struct{ ForBackup }
+
+func (ForSave) forSave() {}
+
+// ForRestore is taken by restoring a backup, and by the handle as a default.
+type ForRestore struct{ ForBackup }
+
+func (ForRestore) forRestore() {}
+
 // ForDeploy is taken by install and upgrade.
 type ForDeploy struct{ ForUpgrade }
 

@@ -6,6 +6,10 @@ import (
 	"log/slog"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -71,6 +75,20 @@ type Settings struct {
 	KeepHistory bool
 	KeepObjects bool
 	Propagation string
+
+	// For a backup's handle, and for saving.
+	BackupStorage storage.Driver
+	Existing      string
+	AllowPartial  bool
+
+	// For restoring.
+	Overwrite     bool
+	RestoreStatus bool
+	SkipReleases  bool
+	NamespaceMap  map[string]string
+	Transformers  []manifest.Transformer
+	Filter        func(kube.Ref) bool
+	Impersonate   func(*unstructured.Unstructured) (rest.ImpersonationConfig, error)
 }
 
 // Defaults returns the settings that hold where no option says otherwise.

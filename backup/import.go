@@ -1,0 +1,247 @@
+package backup
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// Import stores an archive that Export wrote as this backup. It changes no object. An archive that is cut short,
+// damaged or over a limit gives release.ErrInvalid, and leaves an earlier backup of that name as it was.
+func (b *Backup) Import(ctx context.Context, archive io.Reader, opts ...SaveOption) (info *Info, err error) {
+	err = b.change(ctx, "import", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
+		if err := w.mayWrite(); err != nil {
+			return err
+		}
+		in := &importing{writer: w}
+		if err := in.begin(archive); err != nil {
+			return err
+		}
+		if err := w.assemble(ctx, &in.next, func(objects *sink) error { return in.readFiles(ctx, objects) }); err != nil {
+			return err
+		}
+		if err := w.commit(ctx, in.next); err != nil {
+			return err
+		}
+		info = in.next.info(b.key)
+		return nil
+	})
+	return info, err
+}
+
+type importing struct {
+	*writer
+	source *allowance
+	files  *tar.Reader
+	header header
+	next   state
+	// parts are the records' files that are still to come.
+	parts map[string]*record.Blob
+}
+
+// allowance fails once more has been read than an archive of that header can hold, and marks failures as bad input.
+type allowance struct {
+	in   io.Reader
+	left int64
+}
+
+func (a *allowance) Read(p []byte) (int, error) {
+	n, err := a.in.Read(p)
+	if a.left -= int64(n); a.left < 0 {
+		return 0, engine.Invalid("it unpacks to far more than its header says")
+	}
+	return n, err
+}
+
+func unreadable(err error) error {
+	return engine.Tag(release.ErrInvalid, errors.WithMessage(err, "the archive is not a whole tar.gz"))
+}
+
+// begin reads the header, so that an archive over a limit is refused before it is unpacked.
+func (in *importing) begin(archive io.Reader) error {
+	if archive == nil {
+		return engine.Invalid("the reader is nil")
+	}
+	zip, err := gzip.NewReader(archive)
+	if err != nil {
+		return unreadable(err)
+	}
+	in.source = &allowance{in: zip, left: 2 * maxSummary}
+	in.files = tar.NewReader(in.source)
+	name, size, err := in.nextFile()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if name != headerFile || size > maxSummary {
+		return engine.Invalid("the archive is not a davit backup: its first file must be %s", headerFile)
+	}
+	data, err := io.ReadAll(in.files)
+	if err != nil {
+		return unreadable(err)
+	}
+	h := &in.header
+	switch err := json.Unmarshal(data, h); {
+	case h.Format > archiveFormat:
+		return errors.Wrapf(release.ErrNewerFormat, "the archive has format %d, and this version reads up to %d", h.Format, archiveFormat)
+	case err != nil || h.Format < 1:
+		return engine.Invalid("%s: the archive's header cannot be decoded", headerFile)
+	}
+	if err := checkLimits(h.Count, h.Size); err != nil {
+		return err
+	}
+	in.next.summary = h.summary
+	in.next.Description, in.next.Annotations = cmp.Or(in.Description, h.Description), overlay(h.Annotations, in.Annotations)
+	if err := in.expectParts(); err != nil {
+		return err
+	}
+	// YAML's indentation can make an object many times larger than its JSON, and tar adds to each file.
+	const growth, perFile = 32, 8 << 10
+	in.source.left += growth*h.Size + perFile*int64(h.Count+len(in.parts))
+	return nil
+}
+
+func (in *importing) expectParts() error {
+	const mostParts = 10_000 // more would not fit in the head
+	in.parts = map[string]*record.Blob{}
+	for _, r := range in.header.Releases {
+		saved := savedRelease{Namespace: r.Namespace, Name: r.Name, Revision: r.Revision}
+		if engine.CheckKey(record.KindRelease, saved.key()) != nil || r.Parts < partContents || r.Parts > mostParts-len(in.parts) || in.parts[r.file(0)] != nil {
+			return engine.Invalid("%s: the entry of release %.200q is invalid", headerFile, saved.key())
+		}
+		saved.Parts = make([]record.Blob, r.Parts)
+		for i := range saved.Parts {
+			in.parts[r.file(i)] = &saved.Parts[i]
+		}
+		in.next.Releases = append(in.next.Releases, saved)
+	}
+	return nil
+}
+
+// nextFile passes over folders, which tar adds when an archive is packed again. Nothing is ever written to disk.
+func (in *importing) nextFile() (name string, size int64, err error) {
+	for {
+		file, err := in.files.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return "", 0, err
+		case err != nil:
+			return "", 0, unreadable(err)
+		case file.Typeflag == tar.TypeReg:
+			return path.Clean(file.Name), file.Size, nil
+		case file.Typeflag != tar.TypeDir:
+			return "", 0, engine.Invalid("%.200q is not a plain file", file.Name)
+		}
+	}
+}
+
+func (in *importing) readFiles(ctx context.Context, objects *sink) error {
+	for ctx.Err() == nil {
+		name, size, err := in.nextFile()
+		switch {
+		case errors.Is(err, io.EOF):
+			return in.end(ctx, len(objects.index))
+		case err != nil:
+			return err
+		case in.parts[name] != nil:
+			err = in.readPart(ctx, name, size)
+		case !strings.HasPrefix(name, objectsFolder+"/"):
+			err = engine.Invalid("it does not belong in the archive, or is there twice")
+		case len(objects.index) == in.header.Count:
+			err = engine.Invalid("the archive holds more than the %d objects that its header names", in.header.Count)
+		default:
+			err = in.readObject(ctx, name, size, objects)
+		}
+		if err != nil {
+			return errors.WithMessagef(err, "%.300q", name)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// fileReader marks the failures of reading a file, to tell them from those of storing it.
+type fileReader struct{ io.Reader }
+
+func (f fileReader) Read(p []byte) (int, error) {
+	n, err := f.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = unreadable(err)
+	}
+	return n, err
+}
+
+func (in *importing) readPart(ctx context.Context, name string, size int64) (err error) {
+	if size > min(record.MaxContents, in.header.Size) {
+		return engine.Invalid("it is larger than the header says, or over the limit of %d MiB for a record", record.MaxContents>>20)
+	}
+	*in.parts[name], err = in.copy(ctx, fileReader{in.files})
+	delete(in.parts, name)
+	return err
+}
+
+func (in *importing) readObject(ctx context.Context, name string, size int64, objects *sink) error {
+	if size > maxObjectSize {
+		return engine.Invalid("it is over the limit of %d MiB for an object", maxObjectSize>>20)
+	}
+	data, err := io.ReadAll(fileReader{in.files})
+	if err != nil {
+		return err
+	}
+	obj := &unstructured.Unstructured{}
+	if obj.Object, err = decodeFile(path.Base(name), data); err != nil {
+		return err
+	}
+	if obj.GroupVersionKind().Version == "" {
+		return engine.Invalid("it has no valid apiVersion")
+	}
+	added, err := objects.add(obj)
+	if err != nil {
+		return err
+	}
+	if !added {
+		return engine.Invalid("%.200q is in the archive twice", kube.RefOf(obj))
+	}
+	in.Emit(ctx, release.Event{Type: release.EventObject, Ref: kube.RefOf(obj), Action: actionSave})
+	return nil
+}
+
+// decodeFile reads YAML within the limits on nesting and aliases that hold for all of davit's input.
+func decodeFile(name string, data []byte) (obj tree, err error) {
+	if bytes.HasPrefix(data, []byte("{")) && kjson.Unmarshal(data, &obj) == nil {
+		return obj, nil
+	}
+	return manifest.ParseValues(name, data)
+}
+
+func (in *importing) end(ctx context.Context, count int) error {
+	if _, err := io.Copy(io.Discard, in.source); err != nil { // gzip's checksum is at the very end
+		return unreadable(err)
+	}
+	if count != in.header.Count || len(in.parts) > 0 {
+		return engine.Invalid("the archive lacks %d of the objects and %d of the records that its header names", in.header.Count-count, len(in.parts))
+	}
+	if in.DryRun {
+		return nil
+	}
+	_, err := in.readReleases(ctx, in.next)
+	if errors.Is(err, release.ErrDamaged) {
+		return engine.Tag(release.ErrInvalid, err)
+	}
+	return err
+}

@@ -1,0 +1,238 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// listing is a part of a selection that concerns one kind in one namespace, or in all.
+type listing struct {
+	resource  kube.Resource
+	namespace string
+	labels    string
+	// names, if set, are the only objects wanted. labels is then just a cheap way to find most of them.
+	names []string
+	// keep, if set, has the last word on each object.
+	keep func(*unstructured.Unstructured) bool
+	// optional says that it is no loss if the caller may not read it, and expected that absence deserves a warning.
+	optional, expected bool
+}
+
+func (l listing) ref(name string) kube.Ref {
+	return kube.Ref{Group: l.resource.Group, Kind: l.resource.Kind, Namespace: l.namespace, Name: name}
+}
+
+func (l listing) String() string {
+	if l.namespace == "" {
+		return l.resource.GroupResource().String()
+	}
+	return l.resource.GroupResource().String() + " in namespace " + l.namespace
+}
+
+func checkSelection(s Selection) error {
+	if len(s.Releases)+len(s.Namespaces)+len(s.Queries)+len(s.Objects) == 0 {
+		return engine.Invalid("the selector selects nothing")
+	}
+	namespaces := slices.Clone(s.Namespaces)
+	for _, q := range s.Queries {
+		if _, err := labels.Parse(q.Labels); err != nil {
+			return engine.Invalid("the label selector %q: %v", q.Labels, err)
+		}
+		if q.Namespace != "" {
+			namespaces = append(namespaces, q.Namespace)
+		}
+	}
+	return cmp.Or(firstError(namespaces, checkNamespace), firstError(s.Objects, checkRef),
+		firstError(s.Releases, func(key release.Key) error { return engine.CheckKey(record.KindRelease, key) }))
+}
+
+func firstError[T any](items []T, check func(T) error) error {
+	for _, item := range items {
+		if err := check(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve turns a selection into listings, and copies the records of its releases on the way.
+func (s *saving) resolve(ctx context.Context, selection Selection) (all []listing, err error) {
+	if err := checkSelection(selection); err != nil {
+		return nil, err
+	}
+	all = s.named(selection.Objects, listing{expected: true})
+	queries, releases := selection.Queries, selection.Releases
+	for _, namespace := range selection.Namespaces {
+		held, err := s.releasesIn(ctx, namespace)
+		if err != nil {
+			return nil, err
+		}
+		queries, releases = append(queries, Query{Namespace: namespace}), append(releases, held...)
+		all = append(all, s.named([]kube.Ref{namespaceRef(namespace)}, listing{optional: true})...)
+	}
+	for _, q := range queries {
+		listings, err := s.query(ctx, q)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, listings...)
+	}
+	slices.SortFunc(releases, compareKeys)
+	for _, key := range slices.Compact(releases) {
+		inv, err := s.copyRelease(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, s.ofRelease(key, inv)...)
+	}
+	return all, nil
+}
+
+func compareKeys(a, b release.Key) int { return cmp.Compare(a.String(), b.String()) }
+
+// releasesIn refuses a namespace that does not exist, which would otherwise give an empty backup.
+func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []release.Key, err error) {
+	_, err = engine.Call(ctx, s.engine, func() (*metav1.PartialObjectMetadata, error) {
+		return s.engine.Cluster().Metadata().Resource(namespaces()).Get(ctx, namespace, metav1.GetOptions{})
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no namespace %s", namespace))
+	}
+	heads, err := s.engine.Releases().Heads(ctx, namespace)
+	if apierrors.IsForbidden(err) || errors.Is(err, release.ErrDamaged) {
+		s.miss("the releases in namespace "+namespace, err)
+		return nil, nil
+	}
+	for _, head := range heads {
+		if head.State.Newest() != nil {
+			keys = append(keys, head.Key)
+		}
+	}
+	return keys, err
+}
+
+func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) {
+	for _, name := range q.Kinds {
+		resource, err := s.engine.Cluster().Lookup(ctx, name)
+		if errors.Is(err, kube.ErrNotServed) {
+			down := slices.IndexFunc(s.apis.Unavailable, func(gv schema.GroupVersion) bool { return strings.HasSuffix(name, "."+gv.Group) })
+			if down < 0 {
+				return nil, engine.Tag(release.ErrInvalid, err)
+			}
+			s.miss(name, errDown)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		l := listing{resource: resource, labels: q.Labels}
+		if resource.Namespaced {
+			l.namespace = q.Namespace
+		}
+		all = append(all, l)
+	}
+	if len(q.Kinds) > 0 {
+		return all, nil
+	}
+	for _, resource := range engine.Stored(s.apis) {
+		if resource.Namespaced || q.Namespace == "" {
+			all = append(all, listing{resource: resource, namespace: q.Namespace, labels: q.Labels, optional: isEvent(resource.GroupKind())})
+		}
+	}
+	for _, gv := range engine.StoredButDown(s.apis) {
+		s.miss("the API "+gv.String(), errDown)
+	}
+	return all, nil
+}
+
+var errDown = errors.New("it is registered but does not answer")
+
+// named returns listings of the given objects, which are otherwise like model.
+func (s *saving) named(refs []kube.Ref, model listing) (all []listing) {
+	groups := map[kube.Ref][]string{}
+	for _, ref := range refs {
+		groups[groupOf(ref)] = append(groups[groupOf(ref)], ref.Name)
+	}
+	for _, group := range slices.SortedFunc(maps.Keys(groups), kube.Ref.Compare) {
+		l := model
+		var err error
+		switch l.resource, err = s.apis.Find(group.GroupKind(), ""); {
+		case errors.Is(err, kube.ErrNotServed):
+			s.warn("the cluster does not serve the kind %s, so no object of it is saved", group.GroupKind())
+		case err != nil:
+			s.miss(group.GroupKind().String(), err)
+		default:
+			if l.names = groups[group]; l.resource.Namespaced {
+				l.namespace = group.Namespace
+			}
+			all = append(all, l)
+		}
+	}
+	return all
+}
+
+func (s *saving) ofRelease(key release.Key, inv record.Inventory) []listing {
+	all := s.named(slices.Collect(maps.Keys(inv.Entries)), listing{
+		labels: labels.Set{release.LabelName: key.Name, release.LabelNamespace: key.Namespace}.String(),
+		keep: func(obj *unstructured.Unstructured) bool {
+			holder, held := holderOf(obj)
+			return holder == key || (!held && inv.Entries[kube.RefOf(obj)].UID == string(obj.GetUID()))
+		},
+	})
+	for ref := range inv.Entries {
+		if !is(ref, groupExtensions, kindCRD) {
+			continue
+		}
+		// The first is the preferred version. A CRD that serves none has no objects to be read.
+		if i := slices.IndexFunc(s.apis.Resources, func(r kube.Resource) bool { return r.GroupResource().String() == ref.Name }); i >= 0 {
+			all = append(all, listing{resource: s.apis.Resources[i]})
+		}
+	}
+	return all
+}
+
+// definition is how a kind that is not built in is served.
+type definition struct {
+	// stored is the version that can be read while a conversion webhook is down.
+	stored string
+	// aggregated says that the kind has a server of its own, whose resource versions are not the cluster's.
+	aggregated bool
+}
+
+func (s *saving) define(ctx context.Context, resource kube.Resource) definition {
+	if engine.BuiltIn(resource.Group) {
+		return definition{}
+	}
+	name := resource.GroupResource().String()
+	cached, _ := s.definitions.LoadOrStore(name, sync.OnceValue(func() (def definition) {
+		crd, err := engine.Call(ctx, s.engine, func() (*unstructured.Unstructured, error) {
+			return s.engine.Cluster().Dynamic().Resource(engine.CRDs()).Get(ctx, name, metav1.GetOptions{})
+		})
+		if err != nil { // a caller who may not read it gets the preferred version
+			return definition{aggregated: apierrors.IsNotFound(err)}
+		}
+		for _, v := range items(crd.Object, "spec", "versions") {
+			if v["storage"] == true && v["served"] == true {
+				def.stored = text(v, "name")
+			}
+		}
+		return def
+	}))
+	load, _ := cached.(func() definition)
+	return load()
+}

@@ -1,0 +1,221 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	stderrors "errors"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// Save stores what the selector selects, as it is at one point in time; Info.Consistent says whether the cluster
+// allowed that. Objects are streamed, so memory does not grow with their size. Until Save succeeds, an earlier
+// backup of that name stays as it was. With davit.WithDryRun it reads all and stores nothing.
+func (b *Backup) Save(ctx context.Context, selector Selector, opts ...SaveOption) (info *Info, err error) {
+	err = b.change(ctx, "save", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
+		if err := w.mayWrite(); err != nil {
+			return err
+		}
+		const tries = 3
+		for try := 1; ; try++ {
+			s := &saving{writer: w}
+			err := s.run(ctx, selector, try == tries)
+			if errors.Is(err, errMoved) {
+				continue
+			}
+			if err == nil {
+				err = w.commit(ctx, s.next)
+			}
+			if err != nil {
+				return err
+			}
+			info = s.next.info(b.key)
+			for _, warning := range slices.Concat(info.Missing, info.Warnings) {
+				w.Emit(ctx, release.Event{Type: release.EventWarning, Message: warning})
+			}
+			return nil
+		}
+	})
+	return info, err
+}
+
+// errMoved asks for another try, since a release's records no longer go with the objects that were read.
+var errMoved = errors.New("a release changed during the save")
+
+// saving is one try at a save.
+type saving struct {
+	*writer
+	apis    *kube.APIs
+	objects *sink
+	// heads are the releases' states as they were copied.
+	heads map[release.Key]record.Release
+
+	mu         sync.Mutex
+	next       state
+	unreadable []error
+
+	// pin is held by the first list until it has set version, the point in time that all others ask for.
+	pin     sync.Mutex
+	version string
+	// definitions caches what CRDs say of their kinds.
+	definitions sync.Map
+}
+
+func (s *saving) run(ctx context.Context, selector Selector, last bool) error {
+	cluster := s.engine.Cluster()
+	var err error
+	if s.apis, err = cluster.Discover(ctx); err != nil {
+		return err
+	}
+	selection, err := union{selector}.Select(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	s.heads = map[release.Key]record.Release{}
+	s.next.summary = summary{
+		Created: time.Now().UTC().Truncate(time.Second), Description: s.Description, Annotations: s.Annotations,
+		ServerVersion: s.apis.Version.GitVersion, Consistent: true,
+	}
+	listings, err := s.resolve(ctx, selection)
+	if err != nil {
+		return err
+	}
+	return s.assemble(ctx, &s.next, func(objects *sink) error {
+		s.objects = objects
+		if err := s.readAll(ctx, listings); err != nil {
+			return err
+		}
+		if len(s.unreadable) > 0 && !s.AllowPartial {
+			slices.SortFunc(s.unreadable, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+			return fmt.Errorf("%w: select less, or allow a partial backup:\n%w", ErrPartial, stderrors.Join(s.unreadable...))
+		}
+		s.review(ctx)
+		return s.checkHeads(ctx, last)
+	})
+}
+
+func (s *saving) warn(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.next.Warnings = append(s.next.Warnings, fmt.Sprintf(format, args...))
+}
+
+// tear notes that the backup is not of one point in time.
+func (s *saving) tear(format string, args ...any) {
+	s.warn("it is not of one point in time: "+format, args...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.next.Consistent = false
+}
+
+// miss notes something that cannot be read.
+func (s *saving) miss(what string, cause error) {
+	err := errors.WithMessagef(cause, "%s cannot be read", what)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unreadable, s.next.Missing = append(s.unreadable, err), append(s.next.Missing, err.Error())
+}
+
+func (s *saving) review(ctx context.Context) {
+	if len(s.objects.index) == 0 && len(s.next.Releases) == 0 {
+		s.warn("the selector matched nothing")
+	}
+	protects := slices.ContainsFunc(s.objects.index, func(ref kube.Ref) bool {
+		return ref.Namespace == s.key.Namespace || ref == namespaceRef(s.key.Namespace)
+	})
+	if protects && s.engine.HoldsBackup(ctx, s.key) {
+		s.warn("it is stored in namespace %s, which it protects, and would be lost with it: store it elsewhere, or export it", s.key.Namespace)
+	}
+}
+
+func (s *saving) checkHeads(ctx context.Context, last bool) error {
+	for key, copied := range s.heads {
+		head, err := s.engine.Releases().Head(ctx, key)
+		switch {
+		case err != nil:
+			return err
+		case reflect.DeepEqual(head.State, copied):
+		case last:
+			s.tear("release %s kept changing", key)
+		default:
+			return errMoved
+		}
+	}
+	return nil
+}
+
+// copyRelease stores a release's records, without taking its lock, and returns its inventory.
+func (s *saving) copyRelease(ctx context.Context, key release.Key) (inv record.Inventory, err error) {
+	var saved savedRelease
+	var copied record.Release
+	var lost []error
+	releases := s.engine.Releases()
+	err = releases.View(ctx, key, func(head *record.Head[record.Release]) (err error) {
+		saved, copied, lost = savedRelease{}, head.State, nil
+		if copied.Newest() == nil {
+			return engine.NotFound(key)
+		}
+		if inv, err = record.ReadInventory(ctx, releases, head); err != nil {
+			return err
+		}
+		if saved, lost, err = s.copyParts(ctx, head); err != nil {
+			return err
+		}
+		return stderrors.Join(lost...) // which has the head looked at again
+	})
+	switch {
+	case errors.Is(err, release.ErrDamaged):
+		s.miss("release "+key.String(), err)
+		if saved.Revision == 0 {
+			return inv, nil
+		}
+	case err != nil:
+		return inv, err
+	case copied.Newest().Is(release.StatusPending):
+		s.warn("release %s was in the middle of a run: revision %d will be restored as interrupted", key, saved.Revision)
+	}
+	s.heads[key], s.next.Releases = copied, append(s.next.Releases, saved)
+	return inv, nil
+}
+
+// copyParts leaves out the revisions that are damaged, and returns them as lost.
+func (s *saving) copyParts(ctx context.Context, head *record.Head[record.Release]) (saved savedRelease, lost []error, err error) {
+	parts := make([]record.Blob, partContents)
+	if parts[partInventory], err = s.copy(ctx, s.engine.Releases().Open(ctx, head.Key, head.State.Inventory)); err != nil {
+		return saved, nil, err
+	}
+	h, partOf := history{Manager: head.State.Manager, Contents: map[int]int{}}, map[record.Chunk]int{}
+	for _, rev := range head.State.Revisions {
+		if chunks := rev.Contents.Chunks; len(chunks) > 0 {
+			if partOf[chunks[0]] == 0 {
+				blob, err := s.copy(ctx, s.engine.Releases().Open(ctx, head.Key, rev.Contents))
+				if errors.Is(err, release.ErrDamaged) {
+					lost = append(lost, errors.WithMessagef(err, "revision %d", rev.Number))
+					continue
+				} else if err != nil {
+					return saved, nil, err
+				}
+				partOf[chunks[0]], parts = len(parts), append(parts, blob)
+			}
+			h.Contents[rev.Number] = partOf[chunks[0]]
+		}
+		rev.Contents = record.Blob{}
+		h.Revisions, saved.Revision = append(h.Revisions, rev), rev.Number
+	}
+	parts[partHistory], err = s.blob(ctx, func(out io.Writer) error { return json.NewEncoder(out).Encode(h) })
+	saved.Namespace, saved.Name, saved.Parts = head.Key.Namespace, head.Key.Name, parts
+	return saved, lost, err
+}
