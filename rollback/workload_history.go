@@ -12,7 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/validation/path"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -88,7 +88,7 @@ func newWorkload(e *engine.Engine, ref kube.Ref) (workload, error) {
 	switch {
 	case resource == "" || ref.Group != appsv1.GroupName:
 		err = engine.Tag(ErrUnsupportedKind, engine.Invalid("only a Deployment, DaemonSet or StatefulSet of the group apps has a rollout history"))
-	case ref.Name == "" || len(path.IsValidPathSegmentName(ref.Name)) > 0:
+	case ref.Name == "" || len(content.IsPathSegmentName(ref.Name)) > 0:
 		err = engine.Invalid("%q is not a valid name", ref.Name)
 	case len(validation.IsDNS1123Label(ref.Namespace)) > 0:
 		err = engine.Invalid("%q is not a valid namespace", ref.Namespace)

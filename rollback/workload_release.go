@@ -96,10 +96,22 @@ func handedOver(entries []fields.Entry, manager string) []fields.Entry {
 		}
 		return fields.Owned(e)
 	})
-	// If only values changed, the entry has the same fields as before, and its time is all that tells the release
-	// of the drift. That time has whole seconds.
-	if entry := fields.Applied(moved, manager); entry != nil && entry.Time != nil {
-		entry.Time = &metav1.Time{Time: slices.MaxFunc([]time.Time{written, entry.Time.Add(time.Second)}, time.Time.Compare)}
+	// The entry now stands for the last write to the template, which a waiter goes by.
+	if entry := fields.Applied(moved, manager); entry != nil && (entry.Time == nil || entry.Time.Time.Before(written)) {
+		entry.Time = &metav1.Time{Time: written}
 	}
 	return moved
+}
+
+// markDrift returns the edit that tells the release of the undo. If only values or their order change, its entry
+// in managedFields ends up with the same fields as before, which leaves the entry's time, in whole seconds.
+// This has to go with the template: the server ignores a write that changes nothing but such a time.
+func (u *undo) markDrift() []operation {
+	entries := u.live.GetManagedFields()
+	entry := fields.Applied(entries, u.manager)
+	if u.manager == "" || entry == nil || entry.Time == nil {
+		return nil
+	}
+	entry.Time = &metav1.Time{Time: entry.Time.Add(time.Second)}
+	return []operation{set("/metadata/managedFields", entries)}
 }

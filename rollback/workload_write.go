@@ -49,7 +49,7 @@ func (u *undo) setTemplate(ctx context.Context, dryRun bool) error {
 		case !u.has(u.live, planned):
 			return nil, engine.Tag(release.ErrConflict, errors.New("someone else changed its pod template during the undo, and that change stays"))
 		}
-		return []operation{set("/spec/template", u.target.raw), set("/metadata/annotations", u.annotations())}, mayRoll(u.live)
+		return append(u.markDrift(), set("/spec/template", u.target.raw), set("/metadata/annotations", u.annotations())), mayRoll(u.live)
 	})
 }
 
