@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/pkg/errors"
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit/backup"
+)
+
+func (a *app) backupImportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import NAME FILE",
+		Short: "Store an exported archive as a backup",
+		Long:  "Store the archive in FILE, or with - on the standard input, as a backup. It changes no object.",
+	}
+	flags := newSaveFlags(cmd)
+	return a.onBackup(cmd, func(s *session, b *backup.Backup, args []string) error {
+		archive := cmd.InOrStdin()
+		if args[1] != stream {
+			f, err := os.Open(args[1])
+			if err != nil {
+				return errors.WithStack(err)
+			}
+			defer func() { _ = f.Close() }()
+			archive = f
+		}
+		return flags.save(s, func(opts ...backup.SaveOption) (*backup.Info, error) { return b.Import(s.ctx, archive, opts...) })
+	})
+}

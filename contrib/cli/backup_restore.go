@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit"
+	"github.com/davit/davit/backup"
+)
+
+func (a *app) backupRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore NAME",
+		Short: "Bring back the objects and releases of a backup",
+		Long: `Bring back the objects and releases of a backup:
+
+  1. Check the whole backup. Damage or a wrong key changes nothing.
+  2. Create missing namespaces, and write the objects in dependency order.
+  3. Link objects to their owners again, and bring back each release's history.
+  4. Print what became of each object.
+
+An object that exists and differs is left alone without --overwrite. It can be repeated.`,
+	}
+	flags, set := newRunFlags(cmd).withDryRun().withWait(), cmd.Flags()
+	bind(flags, set.Bool, "overwrite-owner", false, davit.WithOverwriteOwner, "with --overwrite, also take objects that another release now holds")
+	overwrite := set.Bool("overwrite", false, "replace objects that exist and differ")
+	status := set.Bool("restore-status", false, "restore the status of custom resources too")
+	namespaces := set.StringToString("map-namespace", nil, "restore what was in one namespace into another, as `OLD=NEW`")
+	return a.onBackup(cmd, func(s *session, b *backup.Backup, _ []string) error {
+		report, err := b.Restore(s.ctx, append(only[backup.RestoreOption](flags.given()),
+			backup.WithOverwrite(*overwrite), backup.WithStatus(*status), backup.WithNamespaceMap(*namespaces))...)
+		if report == nil {
+			return err
+		}
+		show(s.out, struct {
+			*backup.Report
+			problem
+		}{report, problemOf(err)}, func() { s.out.restored(report, bool(flags.dryRun)) })
+		if len(report.Releases) > 0 && !bool(flags.dryRun) {
+			s.warnIfExposed("records", s.records())
+		}
+		differs := slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Differs })
+		if (differs || report.Count(backup.Differs) > 0) && !*overwrite {
+			s.progress.hint("--overwrite replaces what differs")
+		}
+		return err
+	})
+}
+
+func (p *printer) restored(report *backup.Report, dryRun bool) {
+	table(p, "OBJECT OUTCOME REASON", report.Objects, func(o backup.ObjectResult) []string {
+		return []string{o.Ref.String(), string(o.Outcome), o.Reason}
+	})
+	p.raw("\n")
+	for _, r := range report.Releases {
+		p.field("RELEASE", strings.TrimSuffix(fmt.Sprintf("%s/%s %s, at revision %d: %s", r.Namespace, r.Name, r.Outcome, r.Revision, r.Reason), ": "))
+	}
+	var counts []string
+	for _, outcome := range []backup.Outcome{backup.Created, backup.Updated, backup.Unchanged, backup.Differs, backup.Skipped, backup.Failed} {
+		if n := report.Count(outcome); n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", outcome))
+		}
+	}
+	if p.field("OBJECTS", strings.Join(counts, ", ")); dryRun {
+		p.line("This was a dry run: nothing was changed.")
+	}
+}

@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+func (a *app) getCommand() *cobra.Command {
+	return group("get", "Print what a revision holds, Secrets included",
+		a.getPart("manifest", "Print a revision's objects", func(p *printer, rel *release.Release) { p.objects(rel.Objects(), nil) }),
+		a.getPart("hooks", "Print a revision's hooks", func(p *printer, rel *release.Release) { p.objects(nil, rel.Hooks) }),
+		a.getPart("values", "Print the values that the user gave a revision", func(p *printer, rel *release.Release) {
+			encode(p, p.format, manifest.MergeValues(rel.Values))
+		}),
+		a.getPart("notes", "Print a revision's notes", func(p *printer, rel *release.Release) {
+			show(p, rel.Notes, func() {
+				if rel.Notes != "" {
+					p.line("%s", rel.Notes)
+				}
+			})
+		}),
+	)
+}
+
+func (a *app) getPart(part, short string, write func(*printer, *release.Release)) *cobra.Command {
+	cmd := &cobra.Command{Use: part, Short: short}
+	revision := cmd.Flags().Int("revision", 0, "the revision's `number` (default the newest)")
+	_ = cmd.RegisterFlagCompletionFunc("revision", a.suggest(revisionNumbers))
+	return a.onRelease(cmd, func(s *session, name string) error {
+		client, key, err := s.open(name)
+		if err != nil {
+			return err
+		}
+		rel, err := client.Get(s.ctx, key, *revision)
+		if err == nil {
+			write(s.out, rel)
+		}
+		return err
+	})
+}

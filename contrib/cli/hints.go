@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"regexp"
+	"strings"
+
+	"github.com/pkg/errors"
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit/backup"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/rollback"
+	"github.com/davit/davit/storage"
+	"github.com/davit/davit/wait"
+)
+
+// dataLossWords are in the reason for each object that is kept for its data.
+const dataLossWords = "is not allowed"
+
+// failure is an error whose text is fit for a terminal, whoever prints it.
+type failure struct {
+	err   error
+	hints []string
+}
+
+func (f *failure) Unwrap() error { return f.err }
+
+func (f *failure) Error() string {
+	return redact(clean(strings.Join(append([]string{f.err.Error()}, f.hints...), "\nHint: ")))
+}
+
+// redact hides the password of each URL in text. The drivers and sources never print one, but an argument in the
+// wrong place is quoted back by whatever refuses it.
+func redact(text string) string {
+	text = regexp.MustCompile(`(://[^\s/:@]*:)[^\s"]*@`).ReplaceAllString(text, "${1}xxxxx@")
+	return regexp.MustCompile(`([?&]password=)[^\s"&]*`).ReplaceAllString(text, "${1}xxxxx")
+}
+
+func unready(err error) []wait.Status {
+	var failed *wait.Error
+	if errors.As(err, &failed) {
+		return failed.Statuses
+	}
+	return nil
+}
+
+// explain adds to an error of the library, which knows no flags, the flags of cmd that would help.
+func explain(cmd *cobra.Command, err error) error {
+	if err == nil {
+		return nil
+	}
+	is := func(target error) bool { return errors.Is(err, target) }
+	says := func(words string) bool { return strings.Contains(err.Error(), words) }
+	has := func(flag string) bool { return cmd.Flags().Lookup(flag) != nil }
+	var (
+		locked *release.LockedError
+		undone *release.RollbackError
+	)
+	f := &failure{err: err}
+	for _, h := range []struct {
+		applies    bool
+		flag, text string
+	}{
+		{is(release.ErrOwnership) && says("Helm release"), "adopt", sibling(cmd, "import helm NAME") + " takes over a Helm release with its history"},
+		{is(release.ErrOwnership) && says("adoption of unowned"), "adopt", "--adopt takes over objects that no release holds"},
+		{is(release.ErrOwnership) && says("adoption of all"), "adopt", "--adopt=all takes objects from other releases"},
+		{is(release.ErrOwnership) && says("overwrite the owner"), "owner", "--owner names the owner to run as, and --overwrite-owner takes the release from it"},
+		{is(release.ErrImmutable) && says("must be asked for"), "force", "--force deletes and creates such objects"},
+		{is(release.ErrImmutable) && says(dataLossWords), "allow-data-loss", "--allow-data-loss lets it be deleted, with its data"},
+		{is(release.ErrConflict), "force-conflicts", "--force-conflicts takes those fields"},
+		{is(release.ErrInvalid) && says("ask for it to be created"), "create-namespace", "--create-namespace creates it"},
+		{is(release.ErrInvalid) && says("turn preflight off"), "preflight", "--preflight=false turns it off"},
+		{is(release.ErrNotFound) && says("upgrade to install"), "install", "--install installs a release that is missing"},
+		{is(release.ErrExists) && cmd.Name() == "install", "", sibling(cmd, "upgrade") + " changes it, and with --install also installs it where it is missing"},
+		{is(release.ErrExists), "existing", "--existing replace, or --existing merge, writes over it"},
+		{is(backup.ErrPartial), "allow-partial", "--allow-partial saves the rest, and marks the backup as partial"},
+		{is(rollback.ErrUnknownRevision), "to-revision", "--list prints the revisions"},
+		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
+		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
+		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
+		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback") + " returns to the last good revision, as --atomic does by itself"},
+		{is(context.DeadlineExceeded) && locked == nil && !is(kube.ErrUnreachable), "", "--timeout gives it longer"},
+		{is(storage.ErrDecrypt), "", "--key-file must hold the key that it was written with, and be left out if there was none"},
+		{is(release.ErrDamaged) && says("the head of"), "", "if it is encrypted, give --key-file and name its storage, as in --storage secrets"},
+		{is(kube.ErrUnreachable), "kubeconfig", "--kubeconfig and --context choose the cluster"},
+		{says("HTTP response to HTTPS client"), "plain-http", "--plain-http reaches a registry without TLS"},
+		{says("unknown authority") && !is(kube.ErrUnreachable), "ca-file", "--ca-file names the authority to trust"},
+		{says("credential") && !is(kube.ErrUnreachable) || says("status code 401") || says("401 Unauthorized"), "creds", "--creds logs in to a registry or repository"},
+	} {
+		if h.applies && (h.flag == "" || has(h.flag)) {
+			f.hints = append(f.hints, h.text)
+		}
+	}
+	return f
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit"
+	"github.com/davit/davit/release"
+)
+
+// maxErrorRunes is how much of a revision's error the table shows. JSON and YAML have all of it.
+const maxErrorRunes = 120
+
+func (a *app) historyCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "history", Aliases: []string{"hist"}, Short: "List a release's revisions, oldest first"}
+	most := cmd.Flags().Uint("max", 0, "list only this `number` of the newest revisions")
+	return a.onRelease(cmd, func(s *session, name string) error {
+		client, key, err := s.open(name)
+		if err != nil {
+			return err
+		}
+		history, err := client.History(s.ctx, key)
+		if err != nil {
+			return err
+		}
+		if *most > 0 && *most < uint(len(history)) {
+			history = history[uint(len(history))-*most:]
+		}
+		s.out.history(history)
+		return nil
+	})
+}
+
+// showHistory is the result of a command that has brought a history from elsewhere.
+func (s *session) showHistory(client *davit.Client, key release.Key) error {
+	history, err := client.History(s.ctx, key)
+	if err == nil {
+		s.out.history(history)
+	}
+	return err
+}
+
+func (p *printer) history(history []release.Summary) {
+	show(p, history, func() {
+		table(p, "REVISION UPDATED STATUS OPERATION SOURCE DESCRIPTION", history, func(rev release.Summary) []string {
+			text := description(rev)
+			if cause := []rune(oneLine(rev.Error)); len(cause) > maxErrorRunes {
+				text += " (" + string(cause[:maxErrorRunes]) + "...)"
+			} else if len(cause) > 0 {
+				text += " (" + string(cause) + ")"
+			}
+			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), strings.TrimSpace(text)}
+		})
+	})
+}

@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/pkg/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+const (
+	formatTable = "table"
+	formatJSON  = "json"
+	formatYAML  = "yaml"
+)
+
+// printer writes a command's result. It keeps the first failure, for the command to return.
+type printer struct {
+	w      io.Writer
+	format string
+	palette
+	before func()
+	err    error
+}
+
+func (p *printer) Write(data []byte) (n int, _ error) {
+	if p.before(); p.err == nil {
+		n, p.err = p.w.Write(data)
+	}
+	return n, p.err
+}
+
+func (p *printer) raw(text string) { _, _ = io.WriteString(p, text) }
+
+// line writes cleaned text and a line end.
+func (p *printer) line(format string, args ...any) {
+	p.raw(strings.TrimRight(clean(fmt.Sprintf(format, args...)), "\n") + "\n")
+}
+
+// field writes a line such as "STATUS: deployed", unless the value is empty.
+func (p *printer) field(name, value string) {
+	if value != "" {
+		p.line("%s: %s", name, oneLine(value))
+	}
+}
+
+// show writes value as JSON or YAML if that was asked for, and otherwise has table write it for a person.
+func show[T any](p *printer, value T, table func()) {
+	if p.format == formatTable {
+		table()
+		return
+	}
+	encode(p, p.format, value)
+}
+
+func encode[T any](p *printer, format string, value T) {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	err := encoder.Encode(value)
+	data := escapeControls(buffer.String())
+	if err == nil && format != formatJSON {
+		data, err = yaml.JSONToYAML(data)
+	}
+	if err != nil {
+		p.err = errors.WithStack(err)
+	}
+	_, _ = p.Write(data)
+}
+
+// escapeControls escapes the control characters that package json lets through, which changes no value.
+func escapeControls(text string) []byte {
+	out := bytes.NewBuffer(make([]byte, 0, len(text)))
+	for _, r := range text {
+		if r >= '\x7f' && obeyed(r) {
+			fmt.Fprintf(out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.Bytes()
+}
+
+// table writes a row for each item under the headings, which are separated by spaces.
+func table[T any](p *printer, headings string, items []T, row func(T) []string) {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	_, _ = fmt.Fprintln(w, strings.ReplaceAll(headings, " ", "\t"))
+	for _, item := range items {
+		cells := row(item)
+		for i := range cells {
+			cells[i] = oneLine(cells[i])
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	_ = w.Flush() // a Builder does not fail
+	for line := range strings.Lines(text.String()) {
+		p.raw(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+// diff writes a plan, coloured by the mark that starts each line.
+func (p *printer) diff(plan *release.Plan) {
+	var text, painted strings.Builder
+	_ = plan.WriteDiff(&text) // a Builder does not fail
+	colours := map[byte]colour{'+': green, '-': red, '~': yellow, '!': yellow, '=': cyan, '>': cyan}
+	for line := range strings.Lines(clean(text.String())) {
+		painted.WriteString(p.paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
+	}
+	p.raw(painted.String())
+}
+
+// objects writes objects and then hooks as YAML documents, or as a List in JSON.
+func (p *printer) objects(objects []manifest.Object, hooks []manifest.Hook) {
+	firstHook := len(objects)
+	for _, h := range hooks {
+		objects = append(objects, h.Object)
+	}
+	if p.format == formatJSON {
+		list := struct {
+			APIVersion string            `json:"apiVersion"`
+			Kind       string            `json:"kind"`
+			Items      []manifest.Object `json:"items"`
+		}{"v1", "List", orEmpty(objects)}
+		encode(p, formatJSON, list)
+		return
+	}
+	for i, o := range objects {
+		p.line("---")
+		p.field("# Source", o.Origin.File)
+		if i >= firstHook {
+			p.field("# Hook", strings.Trim(fmt.Sprint(hooks[i-firstHook].Phases), "[]"))
+		}
+		encode(p, formatYAML, o.Object)
+	}
+}
+
+// orEmpty keeps a list with nothing in it from being printed as null.
+func orEmpty[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format("2006-01-02 15:04:05 MST")
+}

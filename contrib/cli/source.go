@@ -1,0 +1,212 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit/contrib/compose"
+	"github.com/davit/davit/contrib/helm"
+	"github.com/davit/davit/contrib/kustomize"
+	"github.com/davit/davit/contrib/timoni"
+	"github.com/davit/davit/manifest"
+)
+
+const sourceHelp = `SOURCE is a file or folder of manifests, - for the standard input, or a Helm chart,
+Timoni module, kustomization or Compose file. They are told apart by their files, or
+at oci://HOST/NAME by their media type. With --repo, SOURCE is a chart's name.`
+
+// sourceKind is a kind of source, as messages name it.
+type sourceKind string
+
+const (
+	kindBuiltIn   sourceKind = "built in"
+	kindManifests sourceKind = "plain manifests"
+	kindChart     sourceKind = "a chart"
+	kindModule    sourceKind = "a Timoni module"
+	kindKustomize sourceKind = "a kustomization"
+	kindCompose   sourceKind = "a Compose file"
+)
+
+// sourceFlags say how to read SOURCE, and give it values.
+type sourceFlags struct {
+	valueFlags
+	version, repo, pkg, cacheDir      string
+	devel, subNotes, plainHTTP        bool
+	creds, username, password, caFile string
+	profiles                          []string
+	// transport is nil for the default.
+	transport http.RoundTripper
+}
+
+func newSourceFlags(cmd *cobra.Command) *sourceFlags {
+	f, set := &sourceFlags{}, cmd.Flags()
+	f.addValueFlags(set)
+	set.StringVar(&f.version, "version", "", "the `version` of a chart or module, or a constraint for a chart (default the newest)")
+	set.BoolVar(&f.devel, "devel", false, "let a chart's pre-releases count as versions")
+	set.StringVar(&f.repo, "repo", "", "the `URL` of the chart repository that holds SOURCE")
+	set.BoolVar(&f.subNotes, "sub-notes", false, "add the notes of sub-charts")
+	set.StringVar(&f.pkg, "package", "", "the CUE `package` of a Timoni module (default main)")
+	if dir, err := os.UserCacheDir(); err == nil {
+		f.cacheDir = filepath.Join(dir, "davit", "modules")
+	}
+	set.StringVar(&f.cacheDir, "cache-dir", f.cacheDir, "the `folder` that keeps pulled Timoni modules; empty for none")
+	set.StringSliceVar(&f.profiles, "profile", nil, "the `profiles` of a Compose file to turn on")
+	set.StringVar(&f.creds, "creds", "", "`USER:PASSWORD`, or a token, for the registry or repository (default Docker's)")
+	set.StringVar(&f.username, "username", "", "the `user` of --creds, given apart")
+	set.StringVar(&f.password, "password", "", "the `password` of --creds, given apart")
+	set.StringVar(&f.caFile, "ca-file", "", "trust the authorities in this PEM `file` for the registry or repository")
+	set.BoolVar(&f.plainHTTP, "plain-http", false, "reach the registry without TLS")
+	cmd.MarkFlagsMutuallyExclusive("creds", "username")
+	cmd.MarkFlagsMutuallyExclusive("creds", "password")
+	return f
+}
+
+// load returns the source at location, and the user's values, which are nil if there are none.
+func (f *sourceFlags) load(s *session, location string) (manifest.Source, manifest.Values, error) {
+	inputs := append(slices.Clone(f.files), location)
+	if first := slices.Index(inputs, stream); first >= 0 && slices.Contains(inputs[first+1:], stream) {
+		return nil, nil, errors.New("- is given twice, but the standard input can be read only once")
+	}
+	if err := f.prepareAccess(s); err != nil {
+		return nil, nil, err
+	}
+	kind, err := f.detect(s, location)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := checkFlagsFit(s, kind); err != nil {
+		return nil, nil, err
+	}
+	src, err := f.source(s, kind, location)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(s.transformers) > 0 {
+		src = manifest.Transform(src, s.transformers...)
+	}
+	values, err := f.values(s, kind)
+	return src, values, err
+}
+
+func (f *sourceFlags) prepareAccess(s *session) error {
+	if f.creds != "" {
+		var paired bool
+		if f.username, f.password, paired = strings.Cut(f.creds, ":"); !paired {
+			f.username, f.password = "", f.creds
+		}
+	}
+	if f.caFile == "" {
+		return nil
+	}
+	pem, err := readFile(f.caFile, maxInputBytes)
+	if err != nil {
+		return errors.WithMessage(err, "--ca-file")
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	if !pool.AppendCertsFromPEM(pem) {
+		return errors.Errorf("--ca-file: %s holds no certificate in PEM form", f.caFile)
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: pool, MinVersion: tls.VersionTLS12}}
+	f.transport, s.closers = transport, append(s.closers, transport.CloseIdleConnections)
+	return nil
+}
+
+func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
+	switch {
+	case s.sources[location] != nil:
+		return kindBuiltIn, nil
+	case location == "":
+		return "", errors.New("SOURCE is empty")
+	case location == stream:
+		return kindManifests, nil
+	case strings.HasPrefix(location, "oci://"):
+		ctx, cancel := s.bounded()
+		defer cancel()
+		isChart, err := helm.DetectOCI(ctx, location, f.chartOptions()...)
+		if isChart {
+			return kindChart, err
+		}
+		return kindModule, err
+	case f.repo != "", helm.Detect(location):
+		return kindChart, nil
+	case strings.Contains(location, "://"):
+		return "", errors.Errorf("%s is neither oci:// nor a chart's archive: for a chart repository, give it as --repo and the chart's name as SOURCE", location)
+	case timoni.Detect(location):
+		return kindModule, nil
+	case kustomize.Detect(location):
+		return kindKustomize, nil
+	case compose.Detect(location):
+		return kindCompose, nil
+	}
+	if _, err := os.Stat(location); errors.Is(err, os.ErrNotExist) {
+		return "", errors.Errorf("%s: no such file or directory (a chart in a repository needs --repo)", location)
+	}
+	return kindManifests, nil
+}
+
+// checkFlagsFit refuses a flag that would choose what is deployed, if the source cannot honour it.
+func checkFlagsFit(s *session, kind sourceKind) error {
+	for _, fit := range []struct {
+		flag string
+		ok   bool
+	}{
+		{"version", kind == kindChart || kind == kindModule}, {"repo", kind == kindChart}, {"package", kind == kindModule}, {"profile", kind == kindCompose},
+	} {
+		if flag := s.cmd.Flags().Lookup(fit.flag); !fit.ok && flag.Value.String() != flag.DefValue {
+			return errors.Errorf("--%s does not apply: the source is %s", fit.flag, kind)
+		}
+	}
+	return nil
+}
+
+func (f *sourceFlags) source(s *session, kind sourceKind, location string) (manifest.Source, error) {
+	switch {
+	case kind == kindBuiltIn:
+		return s.sources[location], nil
+	case kind == kindChart:
+		return helm.Chart(location, f.chartOptions()...), nil
+	case kind == kindModule:
+		return timoni.Module(location, f.moduleOptions()...), nil
+	case kind == kindKustomize:
+		return kustomize.Path(location), nil
+	case kind == kindCompose:
+		opts := []compose.Option{compose.WithEnvironment(os.Environ())}
+		if len(f.profiles) > 0 {
+			opts = append(opts, compose.WithProfiles(f.profiles...))
+		}
+		return compose.Path(location, opts...), nil
+	case location != stream:
+		return manifest.Path(location), nil
+	}
+	name, data, err := s.read(stream)
+	return manifest.SourceFunc(func(context.Context, manifest.Input) (*manifest.Bundle, error) {
+		objects, warnings, err := manifest.Parse(name, data)
+		return &manifest.Bundle{Stages: []manifest.Stage{{Objects: objects}}, Warnings: warnings}, err
+	}), err
+}
+
+func (f *sourceFlags) chartOptions() []helm.Option {
+	return []helm.Option{
+		helm.WithVersion(f.version), helm.WithPrereleases(f.devel), helm.WithRepository(f.repo), helm.WithSubNotes(f.subNotes),
+		helm.WithCredentials(f.username, f.password), helm.WithPlainHTTP(f.plainHTTP), helm.WithTransport(f.transport),
+	}
+}
+
+func (f *sourceFlags) moduleOptions() []timoni.Option {
+	return []timoni.Option{
+		timoni.WithVersion(f.version), timoni.WithPackage(f.pkg), timoni.WithCache(f.cacheDir),
+		timoni.WithCredentials(f.username, f.password), timoni.WithPlainHTTP(f.plainHTTP), timoni.WithTransport(f.transport),
+	}
+}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/pkg/errors"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit/davit/manifest"
+)
+
+// maxNameLength is that of a release's name.
+const maxNameLength = 53
+
+func (a *app) templateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "template",
+		Short: "Print what a source renders, without a cluster",
+		Long: `Print what a source renders, without a cluster:
+
+  1. Render SOURCE with the values, and check what can be checked offline.
+  2. Print the objects of each stage as YAML documents, and then the hooks.
+
+Secrets are printed as they are.`,
+	}
+	flags, set := newSourceFlags(cmd), cmd.Flags()
+	in := manifest.Input{Revision: 1}
+	set.StringVar(&in.ServerVersion, "kube-version", "", "the Kubernetes `version` to render for")
+	set.StringSliceVarP(&in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for, such as example.com/v1")
+	set.BoolVar(&in.IsUpgrade, "is-upgrade", false, "render as for an upgrade")
+	noHooks := set.Bool("no-hooks", false, "leave the hooks out")
+	skipCRDs := set.Bool("skip-crds", false, "leave the CRDs out")
+	includeCRDs := set.Bool("include-crds", true, "print the CRDs")
+	set.Lookup("include-crds").Hidden = true
+	return a.onSource(cmd, func(s *session, name, location string) error {
+		if len(name) > maxNameLength || len(validation.IsDNS1123Label(name)) > 0 {
+			return errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits and dashes", name, maxNameLength)
+		}
+		src, values, err := flags.load(s, location)
+		if err != nil {
+			return err
+		}
+		in.Name, in.Values = name, values
+		if in.Namespace, err = s.currentNamespace(); err != nil {
+			in.Namespace = "default"
+			s.progress.warn("rendering for namespace default: " + err.Error())
+		}
+		ctx, cancel := s.bounded()
+		defer cancel()
+		bundle, err := manifest.Render(ctx, src, in)
+		if err != nil {
+			return err
+		}
+		for _, warning := range bundle.Warnings {
+			s.progress.warn(warning)
+		}
+		objects := slices.DeleteFunc(slices.Clone(bundle.Objects()), func(o manifest.Object) bool {
+			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+		})
+		if *noHooks {
+			bundle.Hooks = nil
+		}
+		s.out.objects(objects, bundle.Hooks)
+		return nil
+	})
+}

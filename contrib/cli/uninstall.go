@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/davit/davit/install"
+)
+
+func (a *app) uninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "uninstall",
+		Aliases: []string{"delete", "del", "un"},
+		Short:   "Uninstall a release",
+		Long: `Uninstall a release:
+
+  1. Take the release's lock, and run the pre-uninstall hooks.
+  2. Delete its custom resources, and wait for their finalizers.
+  3. Delete the other objects in reverse order, and wait until they are gone.
+  4. Run the post-uninstall hooks, and remove the history.
+
+CRDs, namespaces, volumes and claims are kept without --allow-data-loss, and objects with
+a keep mark always. A release that is not installed is no failure.`,
+	}
+	flags, set := newRunFlags(cmd).forRun(), cmd.Flags()
+	keepHistory := set.Bool("keep-history", false, "keep the revisions, so that a rollback can bring the release back")
+	keepObjects := set.Bool("keep-objects", false, "only forget the release: delete no object, and run no hook")
+	cascade := "background"
+	addChoice(cmd, set, &cascade, "cascade", "", "`how` to delete what the objects own, such as pods", "background", "foreground", "orphan")
+	return a.onRelease(cmd, func(s *session, name string) error {
+		client, key, err := s.open(name)
+		if err != nil {
+			return err
+		}
+		opts := append(only[install.UninstallOption](s.options(flags)), install.WithKeepHistory(*keepHistory), install.WithKeepObjects(*keepObjects),
+			install.WithPropagation(metav1.DeletionPropagation(capitalised(cascade))))
+		res, err := install.New(client).Uninstall(s.ctx, key, opts...)
+		return s.report(key, flags, res, err)
+	})
+}

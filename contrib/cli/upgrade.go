@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/upgrade"
+)
+
+func (a *app) upgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade",
+		Short: "Upgrade a release, or mend what has drifted",
+		Long: `Upgrade a release:
+
+  1. Render SOURCE, with the last values if none are given, and compare it with the cluster.
+     If nothing differs, wait until the release is ready and write nothing.
+  2. Take the release's lock, and have the server check every change.
+  3. Record the revision, and run the pre-upgrade hooks.
+  4. Apply each stage in dependency order, and wait until it is ready.
+  5. Run the post-upgrade hooks, delete what SOURCE no longer has, and record the outcome.
+
+A refusal in the first two steps changes nothing. After a failure or a crash, run it again.`,
+	}
+	flags := newUpgradeFlags(cmd)
+	return a.onSource(cmd, func(s *session, name, location string) error {
+		key, res, err := flags.upgrade(s, name, location)
+		return s.report(key, flags.run, res, err)
+	})
+}
+
+// upgradeFlags are the flags of upgrade and plan.
+type upgradeFlags struct {
+	deployFlags
+	install, reuseValues, resetValues bool
+}
+
+func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
+	f, set := &upgradeFlags{deployFlags: newDeployFlags(cmd)}, cmd.Flags()
+	set.BoolVarP(&f.install, "install", "i", false, "install the release if it is missing")
+	set.BoolVar(&f.reuseValues, "reuse-values", false, "lay the given values over the last ones")
+	set.BoolVar(&f.resetValues, "reset-values", false, "drop the last values, even if none are given; wins over --reuse-values")
+	return f
+}
+
+func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgrade.Option) (release.Key, *release.Result, error) {
+	d, err := f.prepare(s, name, location)
+	if err != nil {
+		return d.key, nil, err
+	}
+	opts := append(only[upgrade.Option](d.options), upgrade.WithInstall(f.install))
+	switch {
+	case f.resetValues:
+		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reset))
+	case f.reuseValues:
+		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reuse))
+	}
+	res, err := upgrade.New(d.client, opts...).Upgrade(s.ctx, d.key, d.source, extra...)
+	return d.key, res, err
+}
