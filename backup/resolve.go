@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -204,35 +203,4 @@ func (s *saving) ofRelease(key release.Key, inv record.Inventory) []listing {
 		}
 	}
 	return all
-}
-
-// definition is how a kind that is not built in is served.
-type definition struct {
-	// stored is the version that can be read while a conversion webhook is down.
-	stored string
-	// aggregated says that the kind has a server of its own, whose resource versions are not the cluster's.
-	aggregated bool
-}
-
-func (s *saving) define(ctx context.Context, resource kube.Resource) definition {
-	if engine.BuiltIn(resource.Group) {
-		return definition{}
-	}
-	name := resource.GroupResource().String()
-	cached, _ := s.definitions.LoadOrStore(name, sync.OnceValue(func() (def definition) {
-		crd, err := engine.Call(ctx, s.engine, func() (*unstructured.Unstructured, error) {
-			return s.engine.Cluster().Dynamic().Resource(engine.CRDs()).Get(ctx, name, metav1.GetOptions{})
-		})
-		if err != nil { // a caller who may not read it gets the preferred version
-			return definition{aggregated: apierrors.IsNotFound(err)}
-		}
-		for _, v := range items(crd.Object, "spec", "versions") {
-			if v["storage"] == true && v["served"] == true {
-				def.stored = text(v, "name")
-			}
-		}
-		return def
-	}))
-	load, _ := cached.(func() definition)
-	return load()
 }

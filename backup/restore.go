@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
@@ -59,6 +60,8 @@ type restoring struct {
 	// kinds maps the kinds that the backup's CRDs define, and apis the groups that its API services serve, to those.
 	kinds map[kube.Ref]*item
 	apis  map[string]*item
+	// began is when the current batch did.
+	began time.Time
 	// strangers caches the owners that are looked for in the cluster.
 	strangers sync.Map
 
@@ -150,6 +153,7 @@ func (r *restoring) where(keep func(*item) bool) []*item {
 // write streams a batch from the backup to the workers. Unless insist is set, an object that has to wait for one
 // of the backup's own servers is left without an outcome.
 func (r *restoring) write(ctx context.Context, batch []*item, insist bool) (err error) {
+	r.began = time.Now()
 	var workers errgroup.Group
 	workers.SetLimit(r.Concurrency)
 	for _, it := range batch {

@@ -29,7 +29,7 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 	}
 	// A restore hands a release's object to its former managers last of all.
 	if it.release != nil && halfRestored(live, it.saved) {
-		p.outcome, p.reason, it.written, it.exact, it.unlinked = Updated, "an earlier restore had not finished it", true, false, true
+		p.outcome, p.reason, it.written, it.exact, it.unlinked = Updated, "an earlier restore had not finished it", !p.DryRun, false, true
 		return live, nil
 	}
 	differences := p.differences(live, p.want)
@@ -38,6 +38,8 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 	}
 	if it.unlinked = len(differences) == 0 || restoredBefore(live); len(differences) == 0 {
 		p.outcome = Unchanged
+		// An overwrite that died has left the fields under its own manager.
+		it.written = it.release != nil && !p.DryRun && restoredBefore(live) && !restoredBefore(p.saved) && len(it.owners) == 0
 		return live, nil
 	}
 	holder, held := holderOf(live)

@@ -23,8 +23,8 @@ import (
 const (
 	// settleTime is how long the server's caches and controllers may take to act on a write that another depends on.
 	settleTime = 10 * time.Second
-	// rightsTime is how long a user's new rights may take to hold.
-	rightsTime = 2 * time.Second
+	// graceTime, from the start of a batch, is for rights and kinds that were made just before it.
+	graceTime = 2 * time.Second
 )
 
 // placing is one object on its way into the cluster.
@@ -118,9 +118,11 @@ func (p *placing) settling(err error, since time.Duration) bool {
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		return true
+	case errors.Is(err, kube.ErrNotServed) && time.Since(p.began) < graceTime && p.apis[p.it.Ref.Group] == nil:
+		return true
 	case apierrors.IsForbidden(err):
 		return strings.Contains(message, "status unknown for quota") || strings.Contains(message, "looking up service account") ||
-			(p.as != p.engine.Cluster().Dynamic() && since < rightsTime)
+			(p.Impersonate != nil && time.Since(p.began) < graceTime)
 	}
 	return crd != nil && crd.written && (errors.Is(err, kube.ErrNotServed) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err))
 }

@@ -70,8 +70,6 @@ type saving struct {
 	// pin is held by the first list until it has set version, the point in time that all others ask for.
 	pin     sync.Mutex
 	version string
-	// definitions caches what CRDs say of their kinds.
-	definitions sync.Map
 }
 
 func (s *saving) run(ctx context.Context, selector Selector, last bool) error {

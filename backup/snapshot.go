@@ -66,12 +66,11 @@ type pager struct {
 
 // read returns an error only if the save cannot go on.
 func (s *saving) read(ctx context.Context, l listing) error {
-	def, gvr := s.define(ctx, l.resource), l.resource.GroupVersionResource
-	gvr.Version = cmp.Or(def.stored, gvr.Version)
+	stored, aggregated := s.engine.AsStored(ctx, l.resource)
 	p := &pager{
-		saving: s, listing: l, client: s.engine.Cluster().Dynamic().Resource(gvr).Namespace(l.namespace),
+		saving: s, listing: l, client: s.engine.Cluster().Dynamic().Resource(stored.GroupVersionResource).Namespace(l.namespace),
 		// Events often have an etcd of their own. They are never restored, so their time does not matter.
-		aggregated: def.aggregated, loose: def.aggregated || isEvent(l.resource.GroupKind()),
+		aggregated: aggregated, loose: aggregated || isEvent(l.resource.GroupKind()),
 	}
 	var err error
 	if l.names == nil {

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -63,6 +64,26 @@ func StoredButDown(apis *kube.APIs) []schema.GroupVersion {
 	return slices.DeleteFunc(slices.Clone(apis.Unavailable), func(gv schema.GroupVersion) bool {
 		return strings.HasSuffix("."+gv.Group, ".metrics.k8s.io")
 	})
+}
+
+// AsStored returns a kind in the version that can be read while its conversion webhook is down, and whether it
+// has an API server of its own, whose resource versions are not the cluster's.
+func (e *Engine) AsStored(ctx context.Context, resource kube.Resource) (stored kube.Resource, aggregated bool) {
+	if builtIn(resource.Group) {
+		return resource, false
+	}
+	crd, err := Call(ctx, e, func() (*unstructured.Unstructured, error) {
+		return e.cluster.Dynamic().Resource(CRDs()).Get(ctx, resource.GroupResource().String(), metav1.GetOptions{})
+	})
+	if err != nil { // a caller who may not read it gets the version that it asked for
+		return resource, apierrors.IsNotFound(err)
+	}
+	for _, v := range items(crd.Object, "spec", "versions") {
+		if v["storage"] == true && v["served"] == true {
+			resource.Version = text(v, "name")
+		}
+	}
+	return resource, false
 }
 
 // ReachRecords gives up soon if the records are in a cluster that has never answered.

@@ -1,0 +1,193 @@
+package upgrade
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	stderrors "errors"
+	"slices"
+	"sync"
+
+	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// errAPIGone marks the failure to find a kind of user object.
+var errAPIGone = errors.New("the old API is gone")
+
+// located is a live object, and where to write to it.
+type located struct {
+	ref      kube.Ref
+	resource kube.Resource
+}
+
+func (l located) fail(err error) error {
+	if err == nil || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return &release.ObjectError{Ref: l.ref, Err: err}
+}
+
+// dependent is an object that user objects own.
+type dependent struct {
+	located
+	owners []metav1.OwnerReference
+}
+
+// census is the user objects and their dependents as the cluster has them.
+type census struct {
+	// digests are those of the objects to move. One that is being deleted, or that the release ships, is not.
+	digests map[kube.Ref][sha256.Size]byte
+	uids    map[types.UID]bool
+	// finalized are all objects of the kinds that have finalizers.
+	finalized  []located
+	dependents []dependent
+}
+
+func (r *migrating) isUsers(ref kube.Ref) bool { return slices.Contains(r.Kinds, ref.GroupKind()) }
+
+// digestOf leaves out what the migration itself changes.
+func digestOf(obj *unstructured.Unstructured) [sha256.Size]byte {
+	obj = obj.DeepCopy()
+	for _, field := range []string{"resourceVersion", "generation", "managedFields", "finalizers", "ownerReferences"} {
+		unstructured.RemoveNestedField(obj.Object, "metadata", field)
+	}
+	data, _ := json.Marshal(obj.Object) // it was decoded from JSON
+	return sha256.Sum256(data)
+}
+
+// count takes a census, and shows each object to move to visit, if that is set. If only some of the kinds have
+// gone, it covers the others and returns errAPIGone too.
+func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstructured)) (*census, error) {
+	apis, err := r.engine.Cluster().Discover(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &census{digests: map[kube.Ref][sha256.Size]byte{}, uids: map[types.UID]bool{}}
+	var gone error
+	for _, kind := range r.Kinds {
+		resource, err := apis.Find(kind, "")
+		if err == nil {
+			err = r.countKind(ctx, c, resource, visit)
+			if err != nil && !apierrors.IsNotFound(err) {
+				return nil, errors.Wrapf(err, "listing %s", kind)
+			}
+		}
+		if err != nil {
+			gone = engine.Tag(errAPIGone, errors.WithMessage(err, "the old API"))
+		}
+	}
+	if len(c.uids) > 0 {
+		if err := r.findDependents(ctx, apis, c); err != nil {
+			return nil, err
+		}
+	}
+	return c, gone
+}
+
+func (r *migrating) countKind(ctx context.Context, c *census, resource kube.Resource, visit func(*unstructured.Unstructured)) error {
+	resource, _ = r.engine.AsStored(ctx, resource) // the old controller may have served its conversions
+	for options := (metav1.ListOptions{Limit: 200}); ; {
+		page, err := engine.Call(ctx, r.engine, func() (*unstructured.UnstructuredList, error) {
+			return r.engine.Cluster().Dynamic().Resource(resource.GroupVersionResource).List(ctx, options)
+		})
+		if err != nil {
+			return err
+		}
+		for i := range page.Items {
+			obj := &page.Items[i]
+			if len(obj.GetFinalizers()) > 0 {
+				c.finalized = append(c.finalized, located{kube.RefOf(obj), resource})
+			}
+			if obj.GetDeletionTimestamp() == nil && !r.ships(obj) {
+				c.digests[kube.RefOf(obj)], c.uids[obj.GetUID()] = digestOf(obj), true
+				if visit != nil {
+					visit(obj)
+				}
+			}
+		}
+		if options.Continue = page.GetContinue(); options.Continue == "" {
+			return nil
+		}
+	}
+}
+
+// findDependents fails on a kind that cannot be searched, since its objects would be deleted with their owners.
+func (r *migrating) findDependents(ctx context.Context, apis *kube.APIs, c *census) error {
+	var resources []kube.Resource
+	for _, kind := range r.Dependents {
+		resource, err := apis.Find(kind, "")
+		if err != nil {
+			return engine.Tag(release.ErrInvalid, errors.WithMessage(err, "the kinds of dependents"))
+		}
+		resources = append(resources, resource)
+	}
+	if len(r.Dependents) == 0 {
+		resources = slices.DeleteFunc(engine.Stored(apis), func(res kube.Resource) bool { return res.GroupKind() == schema.GroupKind{Kind: "Event"} })
+		if down := engine.StoredButDown(apis); len(down) > 0 {
+			return errors.Errorf("the API %s does not answer, and may hold objects that the user objects own: mend it, or name the kinds of dependents", down[0])
+		}
+	}
+	var mu sync.Mutex
+	return engine.Each(ctx, r.engine, resources, func(resource kube.Resource) error {
+		resource, _ = r.engine.AsStored(ctx, resource)
+		err := r.engine.EachMeta(ctx, resource, "", func(live *metav1.PartialObjectMetadata) {
+			owners := slices.DeleteFunc(live.OwnerReferences, func(o metav1.OwnerReference) bool { return !c.uids[o.UID] })
+			if len(owners) > 0 {
+				ref := kube.Ref{Group: resource.Group, Kind: resource.Kind, Namespace: live.Namespace, Name: live.Name}
+				mu.Lock()
+				defer mu.Unlock()
+				c.dependents = append(c.dependents, dependent{located{ref, resource}, owners})
+			}
+		})
+		if apierrors.IsNotFound(err) { // its CRD has gone since discovery
+			return nil
+		}
+		return errors.Wrapf(err, "looking among %s for what the user objects own", resource.GroupResource())
+	})
+}
+
+// unlink frees the dependents first: deleting a CRD deletes its objects, and what they own, whatever policy it
+// is deleted with. Then it clears the finalizers, for which no controller is left.
+func (r *migrating) unlink(ctx context.Context, c *census) error {
+	err := engine.Each(ctx, r.engine, c.dependents, func(d dependent) error {
+		_, _, err := r.engine.EditMeta(ctx, d.resource, d.ref, func(live *metav1.PartialObjectMetadata) map[string]any {
+			// Only the links that the census saw, since only those are sure to be in the backup.
+			rest := slices.DeleteFunc(slices.Clone(live.OwnerReferences), func(o metav1.OwnerReference) bool { return hasOwner(d.owners, o) })
+			if len(rest) == len(live.OwnerReferences) {
+				return nil
+			}
+			return map[string]any{"ownerReferences": rest}
+		})
+		return d.fail(errors.WithMessage(err, "unlinking it from its owner"))
+	})
+	if err != nil {
+		return err
+	}
+	return engine.Each(ctx, r.engine, c.finalized, func(l located) error {
+		_, _, err := r.engine.EditMeta(ctx, l.resource, l.ref, func(*metav1.PartialObjectMetadata) map[string]any {
+			return map[string]any{"finalizers": nil}
+		})
+		return l.fail(errors.WithMessage(err, "clearing its finalizers"))
+	})
+}
+
+func hasOwner(owners []metav1.OwnerReference, owner metav1.OwnerReference) bool {
+	return slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == owner.UID })
+}
+
+func joinObjectErrors(failures []*release.ObjectError) error {
+	all := make([]error, len(failures))
+	for i, f := range failures {
+		all[i] = f
+	}
+	return stderrors.Join(all...)
+}
