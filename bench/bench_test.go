@@ -64,6 +64,8 @@ func TestCheckFailsOnAWrongCluster(t *testing.T) {
 	require.NoError(t, err)
 	first, at := w.yaml(original), cell{Tool: toolDavit}
 	require.NoError(t, c.verify(ctx, at, namespace, nil, first))
+	implicit := strings.ReplaceAll(string(first), "  namespace: "+namespace+"\n", "")
+	require.NoError(t, c.verify(ctx, at, namespace, first, []byte(implicit)), "the same objects, spelled differently")
 
 	for i, want := range map[int]string{
 		0: "ConfigMap app-00000 differs at .data.settings",
@@ -76,6 +78,8 @@ func TestCheckFailsOnAWrongCluster(t *testing.T) {
 		assert.ErrorContains(t, c.verify(ctx, at, namespace, first, oneChanged), want)
 	}
 	assert.ErrorContains(t, c.verify(ctx, at.of(toolFlux, stepUninstall), namespace, first, nil), "app-00000 is still there")
+	twoPorts := strings.Replace(string(first), "  - name: http\n", "  - port: 81\n  - name: http\n", 1)
+	assert.ErrorContains(t, c.verify(ctx, at, namespace, first, []byte(twoPorts)), ".spec.ports (1 items, not 2)")
 	w.size++
 	assert.ErrorContains(t, c.verify(ctx, at, namespace, first, w.yaml(original)), "app-00020 is missing")
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/restmapper"
 )
 
@@ -29,6 +30,8 @@ func (c *cluster) check(ctx context.Context, namespace string, wanted, gone []*o
 	if err != nil {
 		return err
 	}
+	// Two manifests can mean one object: a cluster-scoped one may name a namespace, and a namespaced one none.
+	stays := map[types.UID]bool{}
 	for _, o := range wanted {
 		if live[o] == nil || live[o].GetDeletionTimestamp() != nil {
 			return errors.Errorf("wrong cluster: %s %s is missing", o.GetKind(), o.GetName())
@@ -36,10 +39,11 @@ func (c *cluster) check(ctx context.Context, namespace string, wanted, gone []*o
 		if path := difference(stated(o), live[o].Object, ""); path != "" {
 			return errors.Errorf("wrong cluster: %s %s differs at %s", o.GetKind(), o.GetName(), path)
 		}
+		stays[live[o].GetUID()] = true
 	}
 	for _, o := range gone {
 		// Without controllers nothing lifts a finalizer.
-		if live[o] != nil && live[o].GetDeletionTimestamp() == nil {
+		if live[o] != nil && live[o].GetDeletionTimestamp() == nil && !stays[live[o].GetUID()] {
 			return errors.Errorf("wrong cluster: %s %s is still there", o.GetKind(), o.GetName())
 		}
 	}
@@ -134,7 +138,7 @@ func difference(want, live any, path string) string {
 	case []any:
 		items, _ := live.([]any)
 		if len(items) != len(want) {
-			return path
+			return fmt.Sprintf("%s (%d items, not %d)", path, len(items), len(want))
 		}
 		for i := range want {
 			if d := difference(want[i], items[i], fmt.Sprintf("%s[%d]", path, i)); d != "" {

@@ -27,7 +27,7 @@ func measureProgram(ctx context.Context) (*program, error) {
 	defer func() { _ = os.RemoveAll(dir) }()
 	path := filepath.Join(dir, "program")
 	if out, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", path, programPackage).CombinedOutput(); err != nil {
-		return nil, errors.Wrapf(err, "building the sample program, which needs the checkout as the current folder: %s", out)
+		return nil, errors.Wrapf(err, "building the sample program (the current folder must be in the checkout): %s", out)
 	}
 	stat, err := os.Stat(path)
 	if err != nil {

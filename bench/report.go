@@ -228,14 +228,25 @@ func (p *report) crowd() {
 	}
 }
 
+// parseBudget prices the round trips in two ways. Their time in flight includes the server's work, but also any
+// parsing that goes on meanwhile, so that budget is the more lenient.
 func (p *report) parseBudget(at cell) {
-	p.printf("%s", p.compare(at.of(toolDavit, stepUnchanged), at.of(toolDavit, stepParse), func(run, parse figures) string {
-		budget := maxParses*parse.Seconds + run.Network
-		return fmt.Sprintf("\ndavit's unchanged upgrade takes %s s, with %s serial round trips and %s s on the network. "+
-			"Parsing alone takes %s s. The target is %g times that plus the time on the network, %s s: %s.\n",
-			number(run.Seconds), count(run.RoundTrips), number(run.Network), number(parse.Seconds), maxParses, number(budget),
-			verdict(run.Seconds <= budget))
-	}))
+	run, ranOK := p.median(at.of(toolDavit, stepUnchanged))
+	parse, parsedOK := p.median(at.of(toolDavit, stepParse))
+	if !ranOK || !parsedOK {
+		return
+	}
+	p.printf("\ndavit's unchanged upgrade takes %s s, with %s serial round trips. "+
+		"The target is %g times the %s s of parsing alone, plus the round trips.\n",
+		number(run.Seconds), count(run.RoundTrips), maxParses, number(parse.Seconds))
+	line := func(name string, trips float64) []string {
+		budget := maxParses*parse.Seconds + trips
+		return []string{name, number(trips), number(budget) + ": " + verdict(run.Seconds <= budget)}
+	}
+	p.table([]string{"Round trips counted as", "Seconds", "Target, seconds"}, [][]string{
+		line("The added latency alone", run.RoundTrips*at.Latency.Seconds()),
+		line("All time with a request in flight", run.Network),
+	})
 }
 
 func (p *report) program() {

@@ -141,7 +141,8 @@ func (c *cluster) verify(ctx context.Context, at cell, namespace string, before,
 	gone = slices.DeleteFunc(gone, func(o *object) bool {
 		return !prunes || stays[identity(o)] || slices.Contains(holdsData, o.GetKind())
 	})
-	if at.Tool == toolHelm && at.Step != stepInstall { // it never upgrades a CRD
+	// Helm never upgrades a CRD, and davit never takes one back.
+	if at.Tool == toolHelm && at.Step != stepInstall || at.Step == stepRollback {
 		wanted = slices.DeleteFunc(wanted, func(o *object) bool { return o.GetKind() == kindCRD })
 	}
 	return c.check(ctx, namespace, wanted, gone)
