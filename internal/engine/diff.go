@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/mask"

@@ -104,6 +104,8 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 			return err
 		}
 		switch h := item.Hook; {
+		case obj.Object == nil:
+			return errors.New("an object is null")
 		case h != nil:
 			rel.Hooks = append(rel.Hooks, manifest.Hook{Object: obj, Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained})
 		case item.Stage >= 0 && item.Stage < len(rel.Stages):

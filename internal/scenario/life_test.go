@@ -241,6 +241,6 @@ func TestTextSurvivesApplyAndStorage(t *testing.T) {
 	w.deploy(fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"data":{"v":%s}}`, `"a\u0085b\u007f\u009f\ufeff<&>\u2028\u0001🙂"`))
 	assert.Equal(t, odd, w.field("cm/a", "data.v"))
 	w.deploy(cm("a", "2"))
-	w.must(w.rollback(1))
+	assert.Contains(t, diffOf(w.must(w.rollback(1, davit.WithDiff(true))).Plan), `b\x7F`)
 	assert.Equal(t, odd, w.field("cm/a", "data.v"))
 }
