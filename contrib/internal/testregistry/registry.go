@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"testing"
@@ -42,12 +41,7 @@ type Registry struct {
 // Start starts a registry that ends with the test.
 func Start(t testing.TB) *Registry {
 	t.Helper()
-	program, err := exec.LookPath("docker-registry")
-	if err != nil {
-		program, err = exec.LookPath("registry")
-	}
-	require.NoError(t, err, "no registry on PATH: run apt-get install docker-registry, "+
-		"or go install github.com/distribution/distribution/v3/cmd/registry@latest")
+	program := programs.Must(t, spec())[programName]
 	tether, err := programs.NewTether()
 	require.NoError(t, err)
 	t.Cleanup(tether.Close)

@@ -33,6 +33,8 @@ type Spec struct {
 	Conda []string
 	// Downloads returns the makers' builds for a system, or none. It is used if micromamba is not.
 	Downloads func(goos, goarch string) []Download
+	// Build puts the programs in the folder bin by other means. It is used if there is no download.
+	Build func(ctx context.Context, bin string) error
 	// Fix tells the user what to do if all else fails.
 	Fix string
 }
@@ -135,6 +137,9 @@ func (s Spec) install(ctx context.Context, prefix string) error {
 	var downloads []Download
 	if s.Downloads != nil {
 		downloads = s.Downloads(runtime.GOOS, runtime.GOARCH)
+	}
+	if len(downloads) == 0 && s.Build != nil {
+		return s.Build(ctx, filepath.Join(prefix, "bin"))
 	}
 	if len(downloads) == 0 {
 		return errors.Errorf("it is not installed, and there is no way to install it on %s/%s", runtime.GOOS, runtime.GOARCH)
