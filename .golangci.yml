@@ -1,0 +1,123 @@
+version: "2"
+
+run:
+  relative-path-mode: gitroot
+
+linters:
+  default: standard
+  enable: [bodyclose, depguard, errorlint, forbidigo, misspell, nolintlint, revive, unconvert, unparam]
+  settings:
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,testing.TB"}]
+        - name: error-return
+        - name: indent-error-flow
+        - name: receiver-naming
+        - name: redefines-builtin-id
+        - name: unused-parameter
+        - name: var-naming
+    forbidigo:
+      forbid:
+        - pattern: ^(fmt\.Print.*|print|println|log\.(Print|Fatal|Panic).*|os\.Exit)$
+          msg: a library neither prints nor exits
+    # The import order of docs/architecture.md: a package imports only from the rows above its own.
+    depguard:
+      rules:
+        kube-storage:
+          files: ["${base-path}/kube/*.go", "${base-path}/storage/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/kube
+            - pkg: github.com/davit/davit/storage
+            - pkg: github.com/davit/davit/manifest
+            - pkg: github.com/davit/davit/wait
+            - pkg: github.com/davit/davit/release
+            - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        manifest-wait:
+          files: ["${base-path}/manifest/*.go", "${base-path}/wait/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/manifest
+            - pkg: github.com/davit/davit/wait
+            - pkg: github.com/davit/davit/release
+            - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        release:
+          files: ["${base-path}/release/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        record-opt:
+          files: ["${base-path}/internal/record/*.go", "${base-path}/internal/opt/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        engine:
+          files: ["${base-path}/internal/engine/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        davit:
+          files: ["${base-path}/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        install-install-operator-rollback-backup:
+          files: ["${base-path}/install/*.go", "${base-path}/install/operator/*.go", "${base-path}/rollback/*.go", "${base-path}/backup/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        upgrade:
+          files: ["${base-path}/upgrade/*.go", "!$test"]
+          deny:
+        public-api-only:
+          files: ["${base-path}/examples/**", "${base-path}/contrib/**", "${base-path}/bench/**"]
+          list-mode: lax
+          allow: [github.com/davit/davit/internal/testcluster]
+          deny:
+            - pkg: github.com/davit/davit/internal
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: (_test\.go$|^examples/|^bench/|^contrib/cmd/)
+        linters: [forbidigo]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
