@@ -2,13 +2,12 @@
 package mask
 
 import (
-	"cmp"
 	"encoding/base64"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,9 +29,12 @@ type Masker struct {
 	mu sync.Mutex
 	// loaders are called on first use: most runs report nothing that needs masking.
 	loaders []func() map[string]any
-	forms   map[string]struct{}
-	sorted  []string
+	// forms are the spellings of the values, by their first bytes, so that a text costs the same however many there are.
+	forms map[string][]string
 }
+
+// indexed is the length of the shortest form: one character in quotes.
+const indexed = 3
 
 // Learn registers a Secret, which load returns when its values are first needed.
 func (m *Masker) Learn(load func() map[string]any) {
@@ -41,62 +43,75 @@ func (m *Masker) Learn(load func() map[string]any) {
 	m.loaders = append(m.loaders, load)
 }
 
-func (m *Masker) secrets() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.loaders) == 0 {
-		return m.sorted
-	}
-	if m.forms == nil {
-		m.forms = map[string]struct{}{}
-	}
+func (m *Masker) load() {
 	for _, load := range m.loaders {
 		data, _ := load()["data"].(map[string]any)
 		for _, v := range data {
-			if encoded, ok := v.(string); ok && encoded != "" {
+			if encoded, ok := v.(string); ok {
 				m.add(encoded)
 			}
 		}
 	}
 	m.loaders = nil
-	m.sorted = slices.SortedFunc(maps.Keys(m.forms), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	return m.sorted
 }
 
 func (m *Masker) add(encoded string) {
-	m.forms[encoded] = struct{}{}
+	m.addForm(encoded)
 	raw, _ := base64.StdEncoding.DecodeString(encoded) // what does not decode is known by its encoded form
 	plain := strings.TrimSpace(string(raw))
-	if plain == "" {
-		return
-	}
 	if len(plain) < shortest {
-		m.forms[strconv.Quote(plain)] = struct{}{}
+		m.addForm(strconv.Quote(plain))
 		return
 	}
-	m.forms[plain] = struct{}{}
+	m.addForm(plain)
 	const longestEcho = 64 << 10
-	if len(plain) > longestEcho {
+	if len(plain) > longestEcho && !utf8.ValidString(plain) {
 		return
 	}
 	quoted := strconv.Quote(plain)
-	m.forms[quoted[1:len(quoted)-1]] = struct{}{}
+	m.addForm(quoted[1 : len(quoted)-1])
 	for line := range strings.Lines(plain) {
 		if line = strings.TrimSpace(line); len(line) >= shortestLine {
-			m.forms[line] = struct{}{}
+			m.addForm(line)
 		}
+	}
+}
+
+func (m *Masker) addForm(form string) {
+	if len(form) < indexed {
+		return
+	}
+	if m.forms == nil {
+		m.forms = map[string][]string{}
+	}
+	alike := m.forms[form[:indexed]]
+	if i, known := slices.BinarySearch(alike, form); !known {
+		m.forms[form[:indexed]] = slices.Insert(alike, i, form)
 	}
 }
 
 // Text returns s with every known value hidden.
 func (m *Masker) Text(s string) string {
-	if s == "" {
+	if len(s) < indexed {
 		return s
 	}
-	for _, secret := range m.secrets() {
-		s = strings.ReplaceAll(s, secret, Hidden)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.load()
+	var out strings.Builder
+	shown := 0 // s is dealt with up to here
+	for i := 0; i+indexed <= len(s); i++ {
+		for _, form := range m.forms[s[i:i+indexed]] {
+			if i+len(form) <= shown || !strings.HasPrefix(s[i:], form) {
+				continue
+			}
+			if i >= shown { // otherwise it overlaps the value before, and one mark stands for both
+				out.WriteString(s[shown:i] + Hidden)
+			}
+			shown = i + len(form)
+		}
 	}
-	return s
+	return out.String() + s[shown:]
 }
 
 // Error hides known values in what the server and the pods said within err, in place, so that the errors
