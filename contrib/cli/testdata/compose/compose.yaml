@@ -1,0 +1,6 @@
+services:
+  web:
+    image: from-compose
+  debug:
+    image: from-profile
+    profiles: [debug]

@@ -1,0 +1,3 @@
+configMapGenerator:
+  - name: web
+    literals: [from=kustomization]

@@ -1,0 +1,2 @@
+module: "example.com/greeter"
+language: version: "v0.9.0"
