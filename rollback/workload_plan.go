@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
+	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/fields"

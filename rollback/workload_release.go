@@ -3,7 +3,6 @@ package rollback
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,8 +15,12 @@ import (
 	"github.com/davit/davit/release"
 )
 
-// recordTime bounds the reading of a release's records: an undo is often urgent, and can do without them.
-const recordTime = 5 * time.Second
+const (
+	// recordTime bounds the reading of a release's records: an undo is often urgent, and can do without them.
+	recordTime = 5 * time.Second
+	// finishTime bounds the hand-over to a release, which outlasts the caller's context.
+	finishTime = 10 * time.Second
+)
 
 // owner returns the release that the workload belongs to, and that release's field manager. Labels alone prove
 // nothing, since operators copy them to objects of their own.
@@ -65,13 +68,11 @@ func labelledBy(entries []fields.Entry) string {
 	return ""
 }
 
-func byUndo(e fields.Entry) bool { return e.Manager == managerUndo }
-
 // handOver gives the fields that the undo wrote to the release's manager, because an apply removes only what no
 // other manager holds. The server credits a change to whoever makes it, so this takes a write of its own.
-// It also completes an earlier undo that died between the two.
+// If that never happens, the next upgrade takes the fields over, which a dry run such as Drift cannot.
 func (u *undo) handOver(ctx context.Context) error {
-	if u.manager == "" || (!u.result.Changed && !slices.ContainsFunc(u.live.GetManagedFields(), byUndo)) {
+	if u.manager == "" {
 		return nil
 	}
 	ctx, cancel := engine.WithTimeout(context.WithoutCancel(ctx), finishTime)
@@ -88,7 +89,7 @@ func (u *undo) handOver(ctx context.Context) error {
 func handedOver(entries []fields.Entry, manager string) []fields.Entry {
 	var written time.Time
 	moved := fields.Move(entries, manager, appsv1.SchemeGroupVersion.String(), func(e *fields.Entry) *fieldpath.Set {
-		if !byUndo(*e) {
+		if e.Manager != engine.ManagerUndo {
 			return nil
 		}
 		if e.Time != nil {

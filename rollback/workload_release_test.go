@@ -147,7 +147,7 @@ func TestUndoThatDiedBetweenItsWrites(t *testing.T) {
 	s.upgrade(v1, v2)
 	s.requireMendedAfter(v2, func() {
 		dead := false
-		revive := s.transport.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		s.transport.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 			if dead {
 				return nil, faults.ErrDead
 			}
@@ -155,10 +155,8 @@ func TestUndoThatDiedBetweenItsWrites(t *testing.T) {
 			dead = faults.Describe(req).Write && err == nil && resp.StatusCode == http.StatusOK
 			return resp, err
 		})
-		_, err := s.Workload(s.ctx, s.web, 1)
-		require.ErrorIs(t, err, faults.ErrDead)
-		revive()
-		s.await("web")
-		assert.True(t, s.undo(3).Skipped)
+		warnings := s.undo(1, davit.WithWait(false)).Plan.Warnings
+		require.Len(t, warnings, 2)
+		assert.Contains(t, warnings[1], faults.ErrDead.Error())
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"time"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,22 +17,19 @@ import (
 	"github.com/davit/davit/release"
 )
 
-const (
-	// managerUndo is the field manager of the template that an undo writes.
-	managerUndo = "davit-undo"
-	// finishTime is how long the hand-over to a release may outlast the caller's context.
-	finishTime = 10 * time.Second
-)
-
 func (u *undo) write(ctx context.Context) error {
-	if !u.result.Skipped {
-		if err := u.setTemplate(ctx, false); err != nil {
-			return err
-		}
-		u.result.Changed = true
-		u.Emit(ctx, release.Event{Type: release.EventObject, Ref: u.ref, Action: release.ActionUpdate})
+	if u.result.Skipped {
+		return nil
 	}
-	return errors.Wrapf(u.handOver(ctx), "giving its fields to release %s (repeat the call with the current revision)", u.result.Release)
+	if err := u.setTemplate(ctx, false); err != nil {
+		return err
+	}
+	u.result.Changed = true
+	u.Emit(ctx, release.Event{Type: release.EventObject, Ref: u.ref, Action: release.ActionUpdate})
+	if err := u.handOver(ctx); err != nil {
+		u.warn(ctx, "a report of drift may miss fields that the undo added, though the next upgrade removes them: %v", err)
+	}
+	return nil
 }
 
 // setTemplate replaces the template, unless someone else has changed it since it was read.
@@ -79,7 +75,7 @@ func set(path string, value any) operation { return operation{Op: "add", Path: p
 // patch sends what edit makes of u.live, if anything, on the condition that the workload is still at that
 // version. If it is not, patch reads it again and starts over.
 func (u *undo) patch(ctx context.Context, dryRun bool, edit func() ([]operation, error)) error {
-	options := metav1.PatchOptions{FieldManager: managerUndo}
+	options := metav1.PatchOptions{FieldManager: engine.ManagerUndo}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}

@@ -75,6 +75,9 @@ func TestLifeOfAProduct(t *testing.T) {
 
 			s.deploy(product(p, "v2", password))
 			assert.NotEqual(t, first, operatorUID())
+			old, err := s.Typed.CoreV1().Pods(s.ns).List(s.ctx, metav1.ListOptions{LabelSelector: "version=v1"})
+			require.NoError(t, err)
+			assert.Empty(t, old.Items)
 			assert.Equal(t, operator.Installed, s.phase())
 			require.NoError(t, s.Start(s.ctx))
 			assert.Equal(t, operator.Pending, s.phase())

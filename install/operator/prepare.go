@@ -106,7 +106,7 @@ func (p *protocol) disarm(resource *unstructured.Unstructured, edits []func(*uns
 	})(&manifest.Object{Unstructured: resource})
 }
 
-// markDeployment has the operator replaced, since its selector may change between versions.
+// markDeployment has the operator replaced, since an old pod could take the trigger and a selector cannot be updated.
 func (p *protocol) markDeployment(b *manifest.Bundle, namespace string) error {
 	if p.Deployment.Name == "" {
 		return nil
