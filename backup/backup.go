@@ -90,8 +90,8 @@ func (b *Backup) Exists(ctx context.Context) (bool, error) {
 }
 
 // Annotate changes the backup's annotations, and nothing of its contents. An empty value removes its key.
-func (b *Backup) Annotate(ctx context.Context, annotations map[string]string) error {
-	return b.change(ctx, "annotate", b.settings, func(ctx context.Context, w *writer) error {
+func (b *Backup) Annotate(ctx context.Context, annotations map[string]string, opts ...SaveOption) error {
+	return b.change(ctx, "annotate", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if !w.old.exists() {
 			return b.notFound()
 		}

@@ -19,7 +19,7 @@ import (
 // RestoreOption.
 type Option interface{ opt.Backup }
 
-// SaveOption is taken by Save and Import: any davit.Option, or one of this package's.
+// SaveOption is taken by Save, Import and Annotate: any davit.Option, or one of this package's.
 type SaveOption interface {
 	Option
 	opt.Save

@@ -33,16 +33,24 @@ func (p *placing) complete(ctx context.Context, live *unstructured.Unstructured)
 			return errors.Wrap(err, "restoring its status")
 		}
 	}
-	if it.release == nil {
-		return nil
-	}
-	if it.written {
+	if it.written && p.hasAppliers() {
 		if live, err = p.handBack(ctx, live); err != nil {
 			return errors.Wrap(err, "handing its fields back to their managers")
 		}
 	}
-	it.live = metadataOf(live)
+	if it.release != nil {
+		it.live = metadataOf(live)
+	}
 	return nil
+}
+
+// hasAppliers reports whether anyone will apply the object again, and so cares who holds its fields.
+func (p *placing) hasAppliers() bool {
+	return p.it.release != nil || slices.ContainsFunc(p.saved.GetManagedFields(), applied)
+}
+
+func applied(e fields.Entry) bool {
+	return e.Operation == metav1.ManagedFieldsOperationApply && e.Subresource == ""
 }
 
 func (p *placing) setStatus(ctx context.Context, live *unstructured.Unstructured, status any) (*unstructured.Unstructured, error) {
@@ -70,16 +78,15 @@ func (p *placing) finishJob(ctx context.Context, live *unstructured.Unstructured
 	return p.patch(ctx, tree{"spec": tree{"suspend": false}})
 }
 
-// handBack gives a release's object the managers that it had when it was saved. The release's then holds exactly
+// handBack gives an object the managers that it had when it was saved. A release's then holds exactly
 // the fields of its manifest, controllers hold what they filled in, and nobody holds the defaults: so a later
 // upgrade neither blanks the former nor leaves the latter behind.
 func (p *placing) handBack(ctx context.Context, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	ofStatus := func(e fields.Entry) bool { return e.Subresource == "status" }
-	entries := slices.DeleteFunc(slices.Clone(p.it.saved.ManagedFields), ofStatus)
+	entries := slices.DeleteFunc(p.saved.GetManagedFields(), ofStatus)
 	if len(entries) == 0 || p.saved.GetAPIVersion() != p.want.GetAPIVersion() || p.saved.GetKind() != p.want.GetKind() {
 		return live, nil
 	}
-	// What an earlier restore held and is still unclaimed is among the saved entries, so this one's is dropped whole.
 	entries = append(entries, slices.DeleteFunc(live.GetManagedFields(), func(e fields.Entry) bool { return !ofStatus(e) })...)
 	return p.patch(ctx, tree{"metadata": tree{"uid": live.GetUID(), "managedFields": entries}})
 }

@@ -38,8 +38,8 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 	}
 	if it.unlinked = len(differences) == 0 || restoredBefore(live); len(differences) == 0 {
 		p.outcome = Unchanged
-		// An overwrite that died has left the fields under its own manager.
-		it.written = it.release != nil && !p.DryRun && restoredBefore(live) && !restoredBefore(p.saved) && len(it.owners) == 0
+		// A restore that died has left the fields under its own manager.
+		it.written = p.hasAppliers() && !p.DryRun && restoredBefore(live) && !restoredBefore(p.saved) && len(it.owners) == 0
 		return live, nil
 	}
 	holder, held := holderOf(live)
@@ -85,9 +85,6 @@ func restoredBefore(live *unstructured.Unstructured) bool {
 
 // halfRestored reports whether a restore wrote live, and did not get to give it the appliers that saved had.
 func halfRestored(live *unstructured.Unstructured, saved *metav1.PartialObjectMetadata) bool {
-	applied := func(e fields.Entry) bool {
-		return e.Operation == metav1.ManagedFieldsOperationApply && e.Subresource == ""
-	}
 	wanted, _ := holderOf(saved)
 	holder, _ := holderOf(live)
 	return holder.Name == wanted.Name && restoredBefore(live) &&

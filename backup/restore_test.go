@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
@@ -329,4 +330,19 @@ func TestRightsInOneNamespaceAndAShakyServerWillDo(t *testing.T) {
 	s.uninstall()
 	assert.Equal(t, 2, tenant.restore().Count(backup.Created))
 	s.requireNoDrift()
+}
+
+func TestAnotherToolGoesOnApplying(t *testing.T) {
+	s := newSite(t)
+	apply := func(data string) {
+		body := "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: " + data + "}"
+		_, err := s.resource("cm").Patch(t.Context(), "theirs", types.ApplyPatchType, []byte(body), metav1.PatchOptions{FieldManager: "tool"})
+		require.NoError(t, err)
+	}
+	apply("{changed: a, dropped: a}")
+	s.save(backup.Kinds(s.ns, "", "cm"))
+	s.remove("cm", "theirs")
+	s.restore()
+	apply("{changed: b}")
+	assert.Equal(t, "map[changed:b]", s.field("cm", "theirs", "data"))
 }

@@ -188,7 +188,7 @@ func (r *migrating) run(ctx context.Context) error {
 		name MigrationStep
 		do   func(context.Context) error
 	}{
-		{MigrationNotStarted, nil}, {MigrationSaved, r.begin}, {MigrationUnlinked, r.detach}, {MigrationRemoved, r.removeOld},
+		{MigrationNotStarted, nil}, {MigrationSaved, r.begin}, {MigrationUnlinked, r.free}, {MigrationRemoved, r.removeOld},
 		{MigrationInstalled, r.installNew}, {MigrationRestored, r.restore}, {MigrationDone, r.startNew},
 	}
 	from, err := r.recordedStep(ctx)
@@ -217,7 +217,7 @@ func (r *migrating) run(ctx context.Context) error {
 	for _, step := range steps[reached+1:] {
 		err := step.do(ctx)
 		if err == nil && step.name != MigrationSaved { // that one is recorded by the save itself
-			err = r.Backup.Annotate(ctx, map[string]string{annotationStep: string(step.name)})
+			err = r.Backup.Annotate(ctx, map[string]string{annotationStep: string(step.name)}, opt.All(r.shared))
 		}
 		if err != nil {
 			return stderrors.Join(r.tolerated, errors.WithMessagef(err, "on the way to step %q, from which another call goes on", step.name))

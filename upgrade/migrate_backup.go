@@ -99,7 +99,7 @@ func (r *migrating) save(ctx context.Context, what backup.Selection, policy back
 // begin makes the backup. Every later save is a merge, so an emptied cluster never takes its place.
 func (r *migrating) begin(ctx context.Context) error {
 	if err := r.stopOld(ctx); err != nil {
-		return errors.WithMessage(err, "stopping the old controller")
+		return err
 	}
 	counting, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
@@ -140,6 +140,16 @@ func (r *migrating) readBackup(ctx context.Context) (contents, error) {
 func ownerRef(owner metav1.OwnerReference, namespace string) kube.Ref {
 	gvk := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
 	return kube.Ref{Group: gvk.Group, Kind: gvk.Kind, Namespace: namespace, Name: owner.Name}
+}
+
+// free unlinks the user objects, with the old controller stopped even if it was rolled back between two calls.
+func (r *migrating) free(ctx context.Context) error {
+	if r.result.From == MigrationSaved {
+		if err := r.stopOld(ctx); err != nil {
+			return err
+		}
+	}
+	return r.detach(ctx)
 }
 
 // detach repeats until a census finds every user object in the backup as it is, and none with a dependent or a

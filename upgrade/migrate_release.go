@@ -105,10 +105,10 @@ func (r *migrating) stopOld(ctx context.Context) error {
 	})
 	if _, err = r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUpgrade, Settings: s, Choose: func(record.Release) (engine.Target, error) {
 		return engine.Target{Operation: release.OperationUpgrade, Source: src}, nil
-	}}); err != nil {
-		return err
+	}}); err == nil {
+		err = r.awaitGone(ctx, controller)
 	}
-	return r.awaitGone(ctx, controller)
+	return errors.WithMessage(err, "stopping the old controller")
 }
 
 func (r *migrating) awaitGone(ctx context.Context, refs []kube.Ref) error {
