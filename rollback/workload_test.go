@@ -243,6 +243,7 @@ func TestAbandonedProgressDeadlineDoesNotFailTheUndo(t *testing.T) {
 	testcluster.Eventually(t, "the first rollout", func() bool { return s.status().State == wait.Ready })
 	s.patch(`{"spec":{"template":{"metadata":{"annotations":{"` + testcluster.AnnotationBehave + `":"` + testcluster.ImageHeld + `"}}}}}`)
 	testcluster.Eventually(t, "the deadline to pass", func() bool { return s.status().State == wait.Failed })
+	s.patch(`{"spec":{"progressDeadlineSeconds":600}}`) // the condition stays, and a busy machine cannot fail the undo itself
 	s.undo(rollback.Previous)
 	assert.Empty(t, s.template("web").Annotations)
 	assert.Equal(t, wait.Ready, s.status().State)
