@@ -2,6 +2,7 @@ package davit
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -70,6 +71,9 @@ func WithLockTTL(d time.Duration) ClientOption {
 
 // WithLogger sets the logger. By default nothing is logged.
 func WithLogger(l Logger) Option {
+	if l == (*slog.Logger)(nil) {
+		l = nil
+	}
 	return opt.All(func(s *opt.Settings) { s.Logger = l })
 }
 

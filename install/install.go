@@ -34,7 +34,12 @@ func (i *Installer) Install(ctx context.Context, key release.Key, src manifest.S
 	return i.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationInstall, Settings: opt.With(i.settings, opts...),
 		Choose: func(history record.Release) (engine.Target, error) {
-			return engine.Target{Operation: release.OperationInstall, Source: src, MustMatch: history.Installed()}, nil
+			target := engine.Target{Operation: release.OperationInstall, Source: src}
+			// However far an uninstall got, the release that it was for is not wanted any more.
+			if newest := history.Newest(); newest != nil && newest.Operation != string(release.OperationUninstall) {
+				target.MustMatch = history.Installed()
+			}
+			return target, nil
 		},
 	})
 }

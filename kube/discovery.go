@@ -87,7 +87,7 @@ func discover(ctx context.Context, client rest.Interface) (*APIs, error) {
 	}
 	var core, groups APIs
 	apis := &APIs{byKind: map[schema.GroupKind][]Resource{}}
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := errgroup.WithContext(retry.Quiet(ctx))
 	g.Go(func() error {
 		return retry.Do(ctx, func() error { return getJSON(ctx, client, "/version", &apis.Version) })
 	})

@@ -119,7 +119,7 @@ func (r *run) putRight(ctx context.Context, p *plan, s *step, failure error) err
 	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", errAgain, failure)
+	return fmt.Errorf("%w: %w", errAgain, r.Mask.Error(failure))
 }
 
 // recheck reads the object again, and refuses to go on if it has become somebody else's.
@@ -160,6 +160,9 @@ func (p *plan) settling(s *step, err error) bool {
 	message := err.Error()
 	if p.arrivals[crdRef(s)] || s.want.unserved != "" {
 		return apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || schemaError(err) || (apierrors.IsInvalid(err) && !denied(err))
+	}
+	if (len(s.displaces) > 0 && strings.Contains(message, "already allocated")) || (s.replaced && strings.Contains(message, "exceeded quota")) {
+		return true
 	}
 	return (apierrors.IsForbidden(err) || denied(err)) &&
 		(s.Unverified != "" || strings.Contains(message, "status unknown for quota") || strings.Contains(message, "looking up service account"))

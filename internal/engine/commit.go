@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
+	"github.com/davit/davit/wait"
 )
 
 // maxErrorText bounds what a summary keeps of an error.
@@ -53,7 +54,11 @@ func (r *run) rebuildInventory(ctx context.Context, state record.Release) (recor
 			return inv, err
 		}
 		for _, o := range rendered.all() {
-			inv.Entries[o.ref] = entryOf(o)
+			entry := entryOf(o)
+			// Of an object that only failed runs name, it is no longer known whether they made it.
+			before, seen := inv.Entries[o.ref]
+			entry.Adopted = !state.Revisions[i].Good() && (!seen || before.Adopted)
+			inv.Entries[o.ref] = entry
 		}
 	}
 	return inv, nil
@@ -69,15 +74,18 @@ func (r *run) recordIntent(ctx context.Context, p *plan) error {
 	for _, s := range filter(append(p.hookSteps(), p.wanted...), func(s *step) bool { return s.Action.Writes() && !s.restartOnly }) {
 		entry := entryOf(s.want)
 		entry.UID, entry.Keep = s.entry.UID, entry.Keep || s.entry.Keep
-		entry.Adopted = s.entry.Adopted || s.Action == release.ActionAdopt
+		entry.Adopted = s.entry.Adopted || s.predates
 		p.inventory.Entries[s.Ref] = entry
 	}
 	state := p.state
 	g, gctx := errgroup.WithContext(ctx)
-	g.Go(func() (err error) {
-		state.Inventory, err = record.WriteInventory(gctx, r.lock, p.inventory)
-		return err
-	})
+	// A full quota for the records must not stand in the way of the uninstall that frees it.
+	if !p.uninstalls() || len(p.hookSteps()) > 0 {
+		g.Go(func() (err error) {
+			state.Inventory, err = record.WriteInventory(gctx, r.lock, p.inventory)
+			return err
+		})
+	}
 	if p.Stored == nil && !p.uninstalls() {
 		g.Go(func() (err error) {
 			p.revision.Contents, err = record.WriteContents(gctx, r.lock, p.contents())
@@ -158,7 +166,7 @@ func (r *run) observed(s *step) record.Entry {
 	return entry
 }
 
-// recordFailure closes the pending revision. The inventory stays as the intent left it: in doubt.
+// recordFailure closes the pending revision. What the intent put in doubt stays so.
 func (r *run) recordFailure(ctx context.Context, p *plan, cause error) error {
 	p.revision.Status, p.revision.Finished = string(release.StatusFailed), now()
 	if errors.Is(cause, context.Canceled) {
@@ -166,7 +174,30 @@ func (r *run) recordFailure(ctx context.Context, p *plan, cause error) error {
 	}
 	text := r.Mask.Error(cause).Error()
 	p.revision.Error = strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")
-	return r.save(ctx, p, p.state.With(p.revision))
+	state := p.state.With(p.revision)
+	if p.doubtFailedJobs(cause) {
+		ctx, cancel := r.lock.Finishing(ctx)
+		defer cancel()
+		if blob, err := record.WriteInventory(ctx, r.lock, p.inventory); err == nil { // the outcome matters more
+			state.Inventory = blob
+		}
+	}
+	return r.save(ctx, p, state)
+}
+
+// doubtFailedJobs makes the next run try again the Jobs and Pods that this one found failed, though it did not write them.
+func (p *plan) doubtFailedJobs(cause error) (found bool) {
+	var unready *wait.Error
+	if !errors.As(cause, &unready) {
+		return false
+	}
+	for _, s := range unready.Statuses {
+		if entry := p.inventory.Entries[s.Ref]; s.State == wait.Failed && is(s.Ref, kindJob, kindPod) && entry.Digest != "" {
+			entry.Digest, entry.Fingerprint = "", ""
+			p.inventory.Entries[s.Ref], found = entry, true
+		}
+	}
+	return found
 }
 
 func (r *run) save(ctx context.Context, p *plan, state record.Release) error {

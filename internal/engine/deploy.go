@@ -3,7 +3,9 @@ package engine
 import (
 	"context"
 	"slices"
+	"time"
 
+	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/rollout"
@@ -54,6 +56,13 @@ func (r *run) applyAll(ctx context.Context, p *plan, steps []*step) error {
 				return err
 			}
 		}
+		var displaced []*step
+		for _, s := range batch {
+			displaced = append(displaced, filter(s.displaces, func(old *step) bool { return !slices.Contains(displaced, old) })...)
+		}
+		if err := r.removeAll(ctx, p, displaced); err != nil {
+			return err
+		}
 		// An object of an API that the release itself serves has to come after its APIService.
 		late := func(s *step) bool { return s.resource.Resource == "" }
 		blocked = append(blocked, filter(batch, late)...)
@@ -88,7 +97,20 @@ func (r *run) awaitReady(ctx context.Context, p *plan, steps []*step) error {
 	if err := r.unstick(ctx, p, steps); err != nil {
 		return err
 	}
-	return r.Waiter(ctx, r.cluster).Ready(ctx, written(steps)...)
+	return r.ready(ctx, p, steps)
+}
+
+func (r *run) ready(ctx context.Context, p *plan, steps []*step, extra ...wait.Option) error {
+	err := r.Waiter(ctx, r.cluster, extra...).Ready(ctx, written(steps)...)
+	if err == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	// The error quotes pods' logs, and pods know the live values, which for these are not the manifest's.
+	const lastLook = 5 * time.Second
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLook)
+	defer cancel()
+	r.learnSecrets(ctx, filter(slices.Concat(p.wanted, p.hookSteps()), func(s *step) bool { return s.want.createOnly || hasEmptyValue(s.want) }))
+	return err
 }
 
 // unstick helps StatefulSets past the pods of a revision that is being abandoned.

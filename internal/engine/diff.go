@@ -117,3 +117,12 @@ func (r *run) maskStrings(value any) any {
 	}
 	return value
 }
+
+// learnSecrets reads the live values of the Secrets among the steps, so that they are masked wherever they turn up.
+func (r *run) learnSecrets(ctx context.Context, steps []*step) {
+	secrets := filter(steps, func(s *step) bool { return is(s.Ref, kindSecret) && s.live != nil })
+	_ = Each(ctx, r.Engine, secrets, func(s *step) error { // a failure only leaves values unknown
+		_, err := r.whole(ctx, s)
+		return err
+	})
+}

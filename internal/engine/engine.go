@@ -12,6 +12,7 @@ import (
 	"context"
 	stderrors "errors"
 	"fmt"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -80,9 +81,15 @@ func Call[T any](ctx context.Context, e *Engine, request func() (T, error)) (T, 
 func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) error {
 	failures := make([]error, len(items))
 	var workers errgroup.Group
+	var panicked atomic.Pointer[workerPanic]
 	workers.SetLimit(e.settings.Concurrency)
 	for i, item := range items {
 		workers.Go(func() error {
+			defer func() {
+				if v := recover(); v != nil {
+					panicked.CompareAndSwap(nil, &workerPanic{value: v, stack: debug.Stack()})
+				}
+			}()
 			if failures[i] = context.Cause(ctx); failures[i] == nil {
 				failures[i] = f(item)
 			}
@@ -90,6 +97,9 @@ func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) err
 		})
 	}
 	_ = workers.Wait() // the failures are collected above
+	if p := panicked.Load(); p != nil {
+		panic(p)
+	}
 	if cause := context.Cause(ctx); cause != nil {
 		told := false
 		for i, err := range failures {
@@ -104,9 +114,19 @@ func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) err
 	return stderrors.Join(failures...)
 }
 
-// WithTimeout is context.WithTimeout with a cause that says how long the time was.
+// workerPanic carries a panic of the caller's callback to the caller's goroutine, where it can be recovered
+// and where the lock is freed.
+type workerPanic struct {
+	value any
+	stack []byte
+}
+
+func (p *workerPanic) Error() string { return fmt.Sprintf("%v\n\n%s", p.value, p.stack) }
+
+// WithTimeout is context.WithTimeout with a cause that says how long the time was. Every request is made
+// under such a context, so this is also where client-go is silenced.
 func WithTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, d, Tag(context.DeadlineExceeded, fmt.Errorf("timed out after %s", d)))
+	return context.WithTimeoutCause(retry.Quiet(ctx), d, Tag(context.DeadlineExceeded, fmt.Errorf("timed out after %s", d)))
 }
 
 // Tag returns err, with its text unchanged, as an error that also matches kind.

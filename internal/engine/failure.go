@@ -52,7 +52,7 @@ func (r *run) cleanUp(ctx context.Context, p *plan) error {
 	ctx, cancel := WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	created := filter(slices.Concat(p.wanted, p.hookSteps()), func(s *step) bool {
-		return s.Action == release.ActionCreate && s.attempted && (s.Phase == "" || p.twinOf(s) == nil)
+		return s.Action == release.ActionCreate && s.attempted && (s.Phase == "" || (p.twinOf(s) == nil && s.cleared))
 	})
 	// A write that failed may have landed all the same.
 	if err := Each(ctx, r.Engine, filter(created, func(s *step) bool { return !s.done }), func(s *step) error { return s.fail(r.refresh(ctx, s)) }); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -130,7 +131,7 @@ func (r *run) shieldContainers(ctx context.Context, p *plan, doomed []*step) err
 		return nil
 	}
 	for _, s := range p.changes() {
-		if s.Action == release.ActionDelete || s.live == nil && s.want == nil || (slices.Contains(doomed, s) && s.live == nil) {
+		if s.Action == release.ActionDelete {
 			continue
 		}
 		for _, c := range p.containersOf(s) {
@@ -143,16 +144,52 @@ func (r *run) shieldContainers(ctx context.Context, p *plan, doomed []*step) err
 	if p.uninstalls() && !r.KeepHistory {
 		leaving = r.key.Name
 	}
-	return Each(ctx, r.Engine, containers, func(s *step) error {
+	return Each(ctx, r.Engine, containers, func(s *step) (err error) {
 		switch {
 		case s.Ref == namespaceRef(r.key.Namespace) && leaving == "":
 			s.shield("it holds the release's records")
 		case s.Ref == namespaceRef(r.key.Namespace):
-			return r.shieldRecords(ctx, s, leaving)
+			err = r.shieldRecords(ctx, s, leaving)
 		case is(s.Ref, kindNamespace):
-			return r.shieldRecords(ctx, s, "")
+			err = r.shieldRecords(ctx, s, "")
 		}
-		return nil
+		if err != nil || s.Action != release.ActionDelete {
+			return err
+		}
+		return s.fail(r.shieldTenants(ctx, s))
+	})
+}
+
+// shieldTenants spares a namespace or CRD that holds what the plan does not know of: an object that an earlier
+// run kept for its mark, or one of another release.
+func (r *run) shieldTenants(ctx context.Context, s *step) error {
+	var groups []group
+	for _, res := range r.apis.Resources {
+		g := group{kind: res.GroupKind()}
+		holds := s.Ref.Name == res.Resource+"."+res.Group
+		if is(s.Ref, kindNamespace) {
+			g.namespace, holds = s.Ref.Name, res.Namespaced
+		}
+		if holds && slices.Contains(res.Verbs, "list") && slices.Contains(res.Verbs, "delete") && !slices.Contains(groups, g) {
+			groups = append(groups, g)
+		}
+	}
+	var mu sync.Mutex
+	return Each(ctx, r.Engine, groups, func(g group) error {
+		found, err := r.listMeta(ctx, g, "", metav1.ListOptions{LabelSelector: release.LabelName})
+		if apierrors.IsForbidden(err) {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, live := range found.Items {
+			// What only copies the labels, as a Service's endpoints do, was not applied by anyone.
+			applied := slices.ContainsFunc(live.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
+			if _, taken := r.rival(&live); usable(&live) && applied && (taken || keepMark(live.Annotations) != "" || keepMark(live.Labels) != "") {
+				s.shield("%s %s would be deleted with it", g.kind.Kind, live.Name)
+			}
+		}
+		return errors.Wrapf(err, "looking for %s that would be deleted with it", g.kind)
 	})
 }
 

@@ -80,7 +80,7 @@ func (r *run) runHook(ctx context.Context, p *plan, s *step) error {
 	}
 	twin := p.twinOf(s)
 	// What an earlier run left is replaced. What may not be deleted is applied over.
-	if action := s.Action; usable(s.live) && twin == nil {
+	if action := s.Action; usable(s.live) && twin == nil && !s.want.createOnly && (action != release.ActionAdopt || is(s.Ref, kindJob, kindPod)) {
 		if s.Action = release.ActionRecreate; r.spare(s) == "" {
 			if err := r.clearAway(ctx, s); err != nil {
 				return err
@@ -103,5 +103,5 @@ func (r *run) runHook(ctx context.Context, p *plan, s *step) error {
 	if !is(s.Ref, kindJob, kindPod, kindCRD) {
 		return nil
 	}
-	return r.Waiter(ctx, r.cluster, wait.WithJobs(true)).Ready(ctx, wait.Written(s.Ref, s.live))
+	return r.ready(ctx, p, []*step{s}, wait.WithJobs(true))
 }

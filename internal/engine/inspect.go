@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	stderrors "errors"
+	"fmt"
 	"slices"
 
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/release"
@@ -27,10 +29,16 @@ func (r *run) inspect(ctx context.Context, p *plan) error {
 	if err := g.Wait(); err != nil {
 		return err
 	}
-	err := Each(ctx, r.Engine, modified, func(s *step) error {
-		defer func() { s.whole = nil }()
-		return s.fail(r.inspectChange(ctx, p, s, autoscaled))
-	})
+	if r.Diff && len(modified) > 0 { // another object's diff may repeat a value that is on its way out
+		r.learnSecrets(ctx, filter(p.changes(), func(s *step) bool { return s.Action != release.ActionUnchanged || s.want.createOnly }))
+	}
+	var err error
+	for _, definitions := range []bool{true, false} { // a resource's schema depends on whether its CRD is held
+		err = stderrors.Join(err, Each(ctx, r.Engine, filter(modified, func(s *step) bool { return is(s.Ref, kindCRD) == definitions }), func(s *step) error {
+			defer func() { s.whole = nil }()
+			return s.fail(r.inspectChange(ctx, p, s, autoscaled))
+		}))
+	}
 	for _, s := range p.wanted {
 		if s.Action == release.ActionUnchanged && s.doubt && s.entry.Digest == "" {
 			p.stale = true // settled once, rather than by two requests in every run
@@ -42,12 +50,17 @@ func (r *run) inspect(ctx context.Context, p *plan) error {
 			}
 		}
 	}
-	return stderrors.Join(err, r.shieldContainers(ctx, p, p.dropped), r.warnOfConverters(ctx, p))
+	return stderrors.Join(err, r.shieldContainers(ctx, p, p.dropped), r.warnOfConverters(ctx, p), r.findDisplaced(ctx, p))
 }
 
 func (r *run) inspectChange(ctx context.Context, p *plan, s *step, autoscaled targets) error {
 	if s.want.createOnly {
 		return nil
+	}
+	if is(s.Ref, kindClaim) && p.Stored != nil {
+		if err := r.inspectClaim(ctx, p, s); err != nil {
+			return err
+		}
 	}
 	if err := r.shareFields(s, autoscaled); err != nil {
 		return err
@@ -62,7 +75,7 @@ func (r *run) inspectChange(ctx context.Context, p *plan, s *step, autoscaled ta
 	}
 	changed := s.entry.Digest != s.want.digest
 	switch {
-	case is(s.Ref, kindJob):
+	case is(s.Ref, kindJob, kindPod):
 		return r.inspectJob(ctx, p, s)
 	case !s.modifies():
 	case is(s.Ref, kindCRD) && changed && p.Stored != nil:
@@ -98,7 +111,23 @@ func (r *run) inspectCRD(ctx context.Context, p *plan, s *step) error {
 	return err
 }
 
-// inspectJob lets a finished Job be replaced, and gives one that failed in an earlier attempt another go:
+// inspectClaim lets a rollback through after a claim has grown, since none can shrink.
+func (r *run) inspectClaim(ctx context.Context, p *plan, s *step) error {
+	live, err := r.whole(ctx, s)
+	path := fields.Names("spec", "resources", "requests", "storage")
+	size := func(t tree) *resource.Quantity {
+		value, _ := fields.Get(t, path)
+		quantity, _ := resource.ParseQuantity(fmt.Sprint(value)) // the server has accepted both
+		return &quantity
+	}
+	if err == nil && size(live).Cmp(*size(s.want.tree())) > 0 {
+		s.leave = append(s.leave, path)
+		p.warn("%s stays at %s: a claim cannot shrink", s.Ref, size(live))
+	}
+	return err
+}
+
+// inspectJob lets a finished Job or Pod be replaced, and gives one that failed in an earlier attempt another go:
 // otherwise running the same call again could never succeed.
 func (r *run) inspectJob(ctx context.Context, p *plan, s *step) error {
 	live, err := r.whole(ctx, s)
@@ -110,8 +139,8 @@ func (r *run) inspectJob(ctx context.Context, p *plan, s *step) error {
 			return text(c, "type") == condition && text(c, "status") == "True"
 		})
 	}
-	failed := has("Failed") || has("FailureTarget")
-	s.mayRecreate = s.mayRecreate || failed || has("Complete")
+	failed := has("Failed") || has("FailureTarget") || text(live, "status", "phase") == "Failed"
+	s.mayRecreate = s.mayRecreate || failed || has("Complete") || text(live, "status", "phase") == "Succeeded"
 	switch {
 	case failed && s.entry.Digest == "" && !p.Observe:
 		return r.planRecreate(ctx, p, s, "it failed in an earlier attempt")
@@ -119,22 +148,4 @@ func (r *run) inspectJob(ctx context.Context, p *plan, s *step) error {
 		return r.planRecreate(ctx, p, s, "its manifest changed, and asks to be recreated")
 	}
 	return nil
-}
-
-// inspectService finds the one immutable change that the server answers with 200 and ignores.
-func (r *run) inspectService(ctx context.Context, p *plan, s *step) error {
-	clusterIP := fields.Names("spec", "clusterIP")
-	if !fields.Mentions(fields.Applied(s.live.ManagedFields, r.manager), "clusterIP") && len(s.takeOver) == 0 {
-		return nil
-	}
-	wanted := s.want.tree()
-	ignored := slices.ContainsFunc(s.leave, func(p fields.Path) bool { return fields.Within(wanted, clusterIP, p) })
-	if ignored || text(wanted, "spec", "clusterIP") != "" || list(wanted, "spec", "clusterIPs") != nil || text(wanted, "spec", "type") == "ExternalName" {
-		return nil
-	}
-	live, err := r.whole(ctx, s)
-	if err != nil || text(live, "spec", "clusterIP") != "None" {
-		return err
-	}
-	return r.planImmutable(ctx, p, s, errors.New("spec.clusterIP: a headless Service cannot be given an address"))
 }

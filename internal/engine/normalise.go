@@ -2,7 +2,6 @@ package engine
 
 import (
 	"encoding/base64"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -41,14 +40,9 @@ func normalise(o *object, source tree, key release.Key) (warnings []string, err 
 	case is(o.ref, "ClusterRole") && t["aggregationRule"] != nil:
 		delete(t, "rules") // they are the controller's
 	case is(o.ref, kindService):
-		warnings = dropRepeats(at(t, "spec"), "ports", "port")
+		warnings = dropRepeats(o, at(t, "spec"), "ports", "port")
 	}
-	if spec := podspec.Spec(t); spec != nil {
-		warnings = append(warnings, dropRepeats(spec, "imagePullSecrets", "name")...)
-		for _, c := range podspec.Containers(spec) {
-			warnings = slices.Concat(warnings, dropRepeats(c, "env", "name"), dropRepeats(c, "ports", "containerPort"))
-		}
-	}
+	warnings = append(warnings, dropRepeatsInPod(o, podspec.Spec(t))...)
 	if err != nil {
 		return nil, err
 	}
@@ -125,34 +119,4 @@ func dropEmptyLists(t tree, keys ...string) {
 			delete(t, key)
 		}
 	}
-}
-
-// dropRepeats keeps the last of the items in parent[field] that share a key, and for ports a protocol.
-// A plain create takes such repeats and real charts have them, but an apply refuses them.
-func dropRepeats(parent tree, field, key string) (warnings []string) {
-	all := list(parent, field)
-	if len(all) < 2 {
-		return nil
-	}
-	identity := func(item any) string {
-		t, _ := item.(tree)
-		if protocol := text(t, "protocol"); protocol != "" && protocol != "TCP" {
-			return fmt.Sprint(t[key], "/", protocol)
-		}
-		return fmt.Sprint(t[key])
-	}
-	last := map[string]int{}
-	for i, item := range all {
-		last[identity(item)] = i
-	}
-	kept := all[:0]
-	for i, item := range all {
-		if t, _ := item.(tree); t[key] == nil || last[identity(item)] == i {
-			kept = append(kept, item)
-		} else {
-			warnings = append(warnings, fmt.Sprintf("%s repeats %s %s: the last one wins", field, key, identity(item)))
-		}
-	}
-	parent[field] = kept
-	return warnings
 }

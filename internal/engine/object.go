@@ -40,6 +40,8 @@ type object struct {
 	hasNulls bool
 	// expires marks a Job that removes itself when it has finished.
 	expires bool
+	// lostPorts are the names of container ports that were dropped as repeats.
+	lostPorts []string
 	// home marks the release's namespace when the caller asked for it and no manifest holds it.
 	home bool
 }

@@ -164,8 +164,16 @@ func (r *run) listSteps(p *plan) {
 			declared[h.ref] = true
 		}
 	}
-	if r.Hooks && !p.mend {
-		p.pre, p.post = p.hooksOf("pre-", newStep), p.hooksOf("post-", newStep)
+	if r.Hooks && !p.mend && p.MustMatch == nil {
+		if p.revision.Progress < record.Deleting {
+			p.pre = p.hooksOf("pre-", newStep)
+		}
+		if p.revision.Progress < record.Finishing {
+			p.post = p.hooksOf("post-", newStep)
+		}
+	}
+	if p.uninstalls() && len(p.pre) == 0 {
+		p.revision.Progress = max(p.revision.Progress, record.Deleting)
 	}
 	for _, ref := range slices.SortedFunc(maps.Keys(p.inventory.Entries), kube.Ref.Compare) {
 		entry := p.inventory.Entries[ref]
@@ -217,11 +225,17 @@ func (r *run) decideAll(p *plan) error {
 			}
 		}
 		refusals = append(refusals, s.fail(r.decide(s)))
+		_, recorded := p.inventory.Entries[s.Ref]
+		s.predates = usable(s.live) && (!recorded || s.Action == release.ActionAdopt)
 	}
 	for _, s := range p.hookSteps() {
 		s.set(release.ActionCreate, "")
 		if s.live != nil && s.live.DeletionTimestamp == nil && !r.ours(s) {
 			refusals = append(refusals, s.fail(r.mayAdopt(s, r.Adoption)))
+			if !is(s.Ref, kindJob, kindPod) {
+				s.set(release.ActionAdopt, "it "+r.holder(s.live))
+				s.predates, s.takeOver = true, deployers(s.live)
+			}
 		}
 	}
 	// An absent object has no place in the plan, but its step stays, so that it leaves the inventory.
@@ -231,6 +245,9 @@ func (r *run) decideAll(p *plan) error {
 		reason = ""
 	}
 	for _, s := range p.dropped {
+		if p.Stored != nil && !p.uninstalls() && is(s.Ref, kindCRD) {
+			s.shields = "a rollback never deletes a CRD"
+		}
 		r.decideDropped(s, reason)
 	}
 	return stderrors.Join(refusals...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -120,7 +121,9 @@ func (r *run) noteConflicts(s *step, after []fields.Entry) []fields.Loss {
 // compare holds the live object against the outcome of its dry run, which is nil if that failed.
 func (r *run) compare(ctx context.Context, p *plan, s *step, live, after tree, managed []fields.Entry, taken []fields.Loss) error {
 	if after == nil {
-		r.showAgainstManifest(ctx, p, s, live)
+		if r.Diff {
+			r.showAgainstManifest(ctx, p, s, live)
+		}
 		return nil
 	}
 	// A controller wrote between the two requests. Its change must not be taken for one that the apply makes.
@@ -138,7 +141,7 @@ func (r *run) compare(ctx context.Context, p *plan, s *step, live, after tree, m
 			s.vague = s.vague || !sameFields
 		}
 	}
-	if r.Diff || s.doubt {
+	if r.Diff {
 		s.Diff = r.show(s, live, differences, taken)
 	}
 	return nil
@@ -158,7 +161,8 @@ func (r *run) tryCreate(ctx context.Context, p *plan, s *step) error {
 		return r.cluster.Dynamic().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace).Create(r.listen(ctx, p, s),
 			&unstructured.Unstructured{Object: t}, metav1.CreateOptions{FieldManager: r.manager, DryRun: dryRun(), FieldValidation: metav1.FieldValidationStrict})
 	})
-	if apierrors.IsAlreadyExists(err) {
+	// Quota is checked after validity, and counts the object that is to be replaced.
+	if apierrors.IsAlreadyExists(err) || (s.live != nil && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")) {
 		return nil
 	}
 	return err

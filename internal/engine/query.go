@@ -7,6 +7,9 @@ import (
 	"slices"
 
 	"github.com/pkg/errors"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit/davit/internal/record"
@@ -146,19 +149,17 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 			return nil
 		}
 		// A pod's log may hold the release's Secrets.
-		for _, rev := range slices.Compact([]*record.Revision{head.State.Newest(), cmp.Or(head.State.LastGood(), head.State.Newest())}) {
-			rel, err := record.ReadRevision(ctx, e.Releases(), key, rev)
-			if err != nil {
-				return err
+		_ = Each(ctx, e, slices.DeleteFunc(refs, func(ref kube.Ref) bool { return !is(ref, kindSecret) }), func(ref kube.Ref) error {
+			secret, err := Call(ctx, e, func() (*unstructured.Unstructured, error) {
+				return e.cluster.Dynamic().Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+			})
+			if err == nil { // otherwise it is absent, since the statuses could be read
+				reporter.Mask.Learn(func() tree { return secret.Object })
 			}
-			for _, o := range rel.Objects() {
-				if is(kube.RefOf(o.Unstructured), kindSecret) {
-					reporter.Mask.Learn(func() tree { return o.Object })
-				}
-			}
-		}
+			return err
+		})
 		_ = reporter.Mask.Error(&wait.Error{Statuses: statuses})
-		return nil
+		return context.Cause(ctx)
 	})
 	return statuses, err
 }

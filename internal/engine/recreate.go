@@ -52,7 +52,7 @@ func strategyPatch(o *object, err error) []byte {
 // planImmutable turns a proven immutable change into a recreate, if that is allowed.
 func (r *run) planImmutable(ctx context.Context, p *plan, s *step, cause error) error {
 	if !s.mayRecreate {
-		return Tag(release.ErrImmutable, fmt.Errorf("it can only be changed by recreating it, which must be asked for: %w", cause))
+		return Tag(release.ErrImmutable, fmt.Errorf("it can only be changed by recreating it, which must be asked for: %w", r.Mask.Error(cause)))
 	}
 	reason := "an immutable field changes"
 	if c := causes(cause); len(c) > 0 && c[0].Field != "" {
@@ -104,6 +104,6 @@ func (r *run) clearAway(ctx context.Context, s *step) error {
 	if err := r.awaitGone(ctx, []*step{s}); err != nil {
 		return err
 	}
-	s.takeOver, s.handOver = nil, nil
+	s.takeOver, s.handOver, s.replaced = nil, nil, true
 	return nil
 }

@@ -177,6 +177,7 @@ func (r *rendering) finish() error {
 		if o.restartOnConfig {
 			problems = append(problems, o.fail(stampConfig(o, wanted)))
 		}
+		problems = append(problems, o.fail(checkLostPorts(o, r.objects)))
 		const itemOverhead = 256
 		size += len(o.json) + len(o.origin.File) + itemOverhead
 	}

@@ -39,6 +39,9 @@ func (r *run) describe(p *plan) error {
 	switch {
 	case p.uninstalls():
 		p.mend = p.state.Current() == nil
+		if newest != nil {
+			p.revision.Progress = newest.Progress
+		}
 		p.stale = newest != nil && !r.KeepHistory
 	case p.Observe:
 		p.mend = true

@@ -186,7 +186,13 @@ func (r *run) createHome(ctx context.Context, p *plan) error {
 	}
 	ctx, cancel := WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	return p.home.fail(r.apply(ctx, p, p.home))
+	err := r.apply(ctx, p, p.home)
+	if errors.Is(err, release.ErrOwnership) && p.home.want.home { // someone else has just made it, which will do
+		delete(p.steps, p.home.Ref)
+		p.wanted = slices.DeleteFunc(p.wanted, func(s *step) bool { return s == p.home })
+		return nil
+	}
+	return p.home.fail(err)
 }
 
 func (r *run) acquire(ctx context.Context, head *record.Head[record.Release]) (err error) {

@@ -113,7 +113,7 @@ func (r *run) shareFields(s *step, autoscaled targets) error {
 	if len(s.takeOver) > 0 {
 		s.Preparations = append(s.Preparations, "take over the fields of "+strings.Join(s.takeOver, ", "))
 	}
-	s.leave = slices.Concat(s.want.ignore, r.filledIn(s))
+	s.leave = slices.Concat(s.leave, ignored(s), r.filledIn(s))
 	if autoscaled.Has(s.Ref) {
 		s.leave = append(s.leave, fields.Names("spec", "replicas"))
 		// Without the field in our entry, nothing would show when the autoscaler is gone and the manifest's count is due.
@@ -142,6 +142,25 @@ func (r *run) shareFields(s *step, autoscaled targets) error {
 	return nil
 }
 
+// ignored returns the ignore-fields, but for those of a list item that is new, and so is created like a new object.
+func ignored(s *step) []fields.Path {
+	if len(s.want.ignore) == 0 {
+		return nil
+	}
+	wanted := s.want.tree()
+	return slices.DeleteFunc(slices.Clone(s.want.ignore), func(p fields.Path) bool {
+		item := p[:len(p)-1]
+		for len(item) > 0 && item[len(item)-1].Key == nil {
+			item = item[:len(item)-1]
+		}
+		return len(item) > 0 && !slices.ContainsFunc(s.live.ManagedFields, func(e fields.Entry) bool {
+			return !fields.Filter(fields.Owned(&e).Leaves(), func(owned fields.Path) bool {
+				return fields.Within(wanted, owned, item) || fields.Within(wanted, item, owned)
+			}).Empty()
+		})
+	})
+}
+
 // deployers returns the managers under which kubectl or Helm deployed an object. Unless their fields become
 // ours, one that later leaves the manifest would stay. Edits and controllers are not among them.
 func deployers(live *meta) (managers []string) {
@@ -157,9 +176,13 @@ func deployers(live *meta) (managers []string) {
 	return managers
 }
 
+func hasEmptyValue(o *object) bool {
+	return is(o.ref, kindSecret) && bytes.Contains(o.json, []byte(`:""`))
+}
+
 // filledIn returns the placeholders in the manifest that someone else has filled: CA bundles and empty Secret keys.
 func (r *run) filledIn(s *step) (paths []fields.Path) {
-	secret := is(s.Ref, kindSecret) && bytes.Contains(s.want.json, []byte(`:""`))
+	secret := hasEmptyValue(s.want)
 	if !secret && (!builtIn(s.Ref.Group) || TierOf(s.Ref) == TierConfig || !bytes.Contains(s.want.json, []byte(`"caBundle":"`))) {
 		return nil
 	}

@@ -24,6 +24,8 @@ type step struct {
 	// whole is the entire live object, if planning had to read it.
 	whole tree
 
+	// predates says that the object was there before the run, and not in the inventory.
+	predates bool
 	// doubt means that only the server can tell whether an apply would change the object.
 	doubt bool
 	// vague means that the fingerprint would not show all drift, so none is recorded.
@@ -41,6 +43,8 @@ type step struct {
 	restart, restartOnly bool
 	// shields is a reason to spare the object that its own metadata does not show.
 	shields string
+	// displaces are dropped Services that hold a port or address which this one wants.
+	displaces []*step
 	// orphan leaves what the object owns in place when it is deleted.
 	orphan bool
 
@@ -54,6 +58,8 @@ type step struct {
 
 	// cleared says that the old object is out of the way, so that a recreate does not delete the new one.
 	cleared bool
+	// replaced says that there was such an object.
+	replaced bool
 	// attempted is set before the first write, and done after the last.
 	attempted, done bool
 }

@@ -4,12 +4,13 @@ import (
 	"context"
 	"slices"
 
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
 
 // dismantle runs an uninstall's hooks and deletions, all but that of the release's own namespace.
 func (r *run) dismantle(ctx context.Context, p *plan) error {
-	if err := r.runHooks(ctx, p, p.pre); err != nil {
+	if err := r.runOnce(ctx, p, p.pre, record.Deleting); err != nil {
 		return err
 	}
 	steps := filter(p.dropped, func(s *step) bool { return s.Ref != namespaceRef(r.key.Namespace) })
@@ -22,7 +23,7 @@ func (r *run) dismantle(ctx context.Context, p *plan) error {
 		if err := r.removeAll(ctx, p, filter(steps, func(s *step) bool { return !needs.Has(s.Ref) && !is(s.Ref, kindNamespace) })); err != nil {
 			return err
 		}
-		if err := r.runHooks(ctx, p, p.post); err != nil {
+		if err := r.runOnce(ctx, p, p.post, record.Finishing); err != nil {
 			return err
 		}
 	}
@@ -33,6 +34,15 @@ func (r *run) dismantle(ctx context.Context, p *plan) error {
 		}
 	}
 	return r.removeAll(ctx, p, steps)
+}
+
+// runOnce records that hooks have run, before what they need is deleted.
+func (r *run) runOnce(ctx context.Context, p *plan, hooks []*step, reached record.Progress) error {
+	if err := r.runHooks(ctx, p, hooks); err != nil || len(hooks) == 0 {
+		return err
+	}
+	p.revision.Progress = reached
+	return r.save(ctx, p, p.state.With(p.revision))
 }
 
 // doom returns a step that deletes the object which s has made.

@@ -8,9 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/davit/davit/internal/podspec"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -80,11 +77,7 @@ func (p *plan) backers(service kube.Ref) []*step {
 	if s == nil || s.want == nil {
 		return nil
 	}
-	selector := stringMap(s.want.tree(), "spec", "selector")
-	return filter(p.wanted, func(w *step) bool {
-		return len(selector) > 0 && rolls(w.Ref) && w.Ref.Namespace == service.Namespace &&
-			labels.SelectorFromSet(selector).Matches(labels.Set(stringMap(podspec.Template(w.want.tree()), "metadata", "labels")))
-	})
+	return filter(p.wanted, func(w *step) bool { return rolls(w.Ref) && selects(s.want, w.want) })
 }
 
 // blockage says how one of the release's own webhooks stands in the way of a request.

@@ -57,7 +57,7 @@ func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Loc
 }
 
 func (s Store[S]) reread(ctx context.Context, key release.Key, claim Claim) (*Head[S], error) {
-	ctx, cancel := context.WithTimeout(ctx, max(claim.Patience, headTimeout))
+	ctx, cancel := context.WithTimeout(retry.Quiet(ctx), max(claim.Patience, headTimeout))
 	defer cancel()
 	return s.Head(ctx, key)
 }

@@ -42,7 +42,7 @@ type Lock[S State] struct {
 }
 
 func detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), headTimeout)
+	return context.WithTimeout(context.WithoutCancel(retry.Quiet(ctx)), headTimeout)
 }
 
 func (l *Lock[S]) start(ctx context.Context, sent time.Time) {

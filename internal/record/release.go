@@ -39,7 +39,9 @@ type Revision struct {
 	Operation    string `json:"operation"`
 	RolledBackTo int    `json:"rolledBackTo,omitempty"`
 	// Undo marks a rollback to the previous revision, so that repeating it does not toggle back.
-	Undo        bool              `json:"undo,omitempty"`
+	Undo bool `json:"undo,omitempty"`
+	// Progress is how far an uninstall got, so that its next attempt runs no hook whose needs are gone.
+	Progress    Progress          `json:"progress,omitempty"`
 	Started     time.Time         `json:"started"`
 	Finished    time.Time         `json:"finished,omitzero"`
 	Description string            `json:"description,omitempty"`
@@ -56,6 +58,17 @@ type Revision struct {
 	// Contents is shared with the revision that a rollback or uninstall took it from.
 	Contents Blob `json:"contents,omitzero"`
 }
+
+// Progress is a point in an uninstall.
+type Progress int
+
+// The points, in order.
+const (
+	// Deleting follows the pre hooks. Until then the release is whole.
+	Deleting Progress = iota + 1
+	// Finishing follows the post hooks.
+	Finishing
+)
 
 // Source is the stored manifest.Info.
 type Source struct {
@@ -114,10 +127,10 @@ func (r Release) Revision(number int) *Revision {
 // LastGood returns the newest revision that succeeded, or nil.
 func (r Release) LastGood() *Revision { return r.Find((*Revision).Good) }
 
-// Installed returns the last good revision unless an uninstall has begun since, and otherwise nil.
+// Installed returns the last good revision unless an uninstall has begun deleting since, and otherwise nil.
 func (r Release) Installed() *Revision {
 	last := r.Find(func(rev *Revision) bool {
-		return rev.Good() || rev.Is(release.StatusUninstalled) || rev.Operation == string(release.OperationUninstall)
+		return rev.Good() || rev.Is(release.StatusUninstalled) || rev.Progress >= Deleting
 	})
 	if !last.Good() {
 		return nil
@@ -153,12 +166,13 @@ func (r Release) With(rev Revision) Release {
 	return r
 }
 
-// Trimmed returns the state with at most limit revisions, not counting a last good one that would fall out.
+// Trimmed returns the state with at most limit revisions, not counting the last good one, nor the one
+// that an unfinished rollback is heading for.
 func (r Release) Trimmed(limit int) Release {
-	good, cut := r.LastGood(), len(r.Revisions)-limit
+	good, newest, cut := r.LastGood(), r.Newest(), len(r.Revisions)-limit
 	var kept []Revision
 	for i := range r.Revisions {
-		if i >= cut || &r.Revisions[i] == good {
+		if i >= cut || &r.Revisions[i] == good || (!newest.Good() && r.Revisions[i].Number == newest.RolledBackTo) {
 			kept = append(kept, r.Revisions[i])
 		}
 	}

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -178,16 +179,17 @@ func TestFailuresThenRollback(t *testing.T) {
 
 func TestFailureWithinTheSameSecond(t *testing.T) {
 	w := begin(t)
-	// The hook fails at once, being invalid. Try until both writes bear the same time.
-	broken := w.source(cm("a", "new"), hook(spec(deployment("h", good), "replicas: -1"), "post-upgrade", ""))
-	testcluster.Eventually(t, "two writes within one second", func() bool {
-		w.deploy(cm("a", fmt.Sprint(rand.Int())))
-		w.deploy(cm("a", "old"))
-		before := w.get("cm/a").GetManagedFields()[0].Time
-		w.fails(w.upgrade(broken, davit.WithPreflight(false)))
-		require.Equal(t, []string{"a=new"}, w.configs())
-		return before.Equal(w.get("cm/a").GetManagedFields()[0].Time)
-	})
+	w.deploy(cm("a", "old"))
+	before, err := json.Marshal(w.get("cm/a").GetManagedFields())
+	require.NoError(t, err)
+	w.fails(w.upgrade(w.source(cm("a", "new"), deployment("web", bad))))
+	// Only the entry's time tells the two writes apart. The server ignores a change of nothing but that.
+	w.edit("other", "cm/a", fmt.Sprintf(`{"metadata":{"managedFields":%s,"annotations":{"other":"x"}}}`, before))
+	after, err := json.Marshal(w.get("cm/a").GetManagedFields()[:1])
+	require.NoError(t, err)
+	require.JSONEq(t, string(before), string(after))
+	require.Equal(t, []string{"a=new"}, w.configs())
+
 	w.must(w.rollback(rollback.Previous))
 	assert.Equal(t, []string{"a=old"}, w.configs())
 }
