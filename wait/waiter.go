@@ -12,6 +12,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 )
 
@@ -53,6 +54,7 @@ func (w *Waiter) Gone(ctx context.Context, targets ...Target) error {
 
 // Status reads the targets once and returns their states, in the order given, with causes for those not ready.
 func (w *Waiter) Status(ctx context.Context, targets ...Target) ([]Status, error) {
+	ctx = retry.Quiet(ctx)
 	r, err := w.plan(once, targets)
 	if err != nil {
 		return nil, err
@@ -65,6 +67,7 @@ func (w *Waiter) Status(ctx context.Context, targets ...Target) ([]Status, error
 }
 
 func (w *Waiter) wait(ctx context.Context, goal goal, targets []Target) error {
+	ctx = retry.Quiet(ctx)
 	r, err := w.plan(goal, targets)
 	if err != nil {
 		return err
