@@ -39,11 +39,19 @@ func (a *app) onBackup(cmd *cobra.Command, run func(s *session, b *backup.Backup
 // openBackups is open, with the options that say where backups are.
 func (s *session) openBackups(name string) (*davit.Client, release.Key, []backup.Option, error) {
 	client, key, err := s.open(name)
-	if err != nil || s.flags.backupStorage == "" {
-		return client, key, nil, err
+	if err != nil {
+		return nil, key, nil, err
+	}
+	opts, err := s.backupOptions()
+	return client, key, opts, err
+}
+
+func (s *session) backupOptions() ([]backup.Option, error) {
+	if s.flags.backupStorage == "" {
+		return nil, nil
 	}
 	driver, err := s.openStorage(s.backups())
-	return client, key, []backup.Option{backup.WithStorage(driver)}, err
+	return []backup.Option{backup.WithStorage(driver)}, err
 }
 
 // saveFlags are the flags of the commands that write a backup.

@@ -73,3 +73,12 @@ func TestBackupSelectors(t *testing.T) {
 	u.fails("needs --kinds or --selector", "backup", "create", "c", "-A")
 	u.fails("nonsense", "backup", "create", "c", "--kinds", "nonsense")
 }
+
+func TestUpgradeSavesABackupFirst(t *testing.T) {
+	t.Parallel()
+	u := online(t).with("--backup-storage", folder(t))
+	u.ok("install", "web", u.app(configMap("a", "1")))
+	assert.Contains(t, u.ok("upgrade", "web", u.app(configMap("a", "2")), "--backup", "before").stderr, exposed)
+	u.ok("backup", "restore", "before", "--overwrite")
+	assert.Equal(t, "1", u.live("a", "key"))
+}

@@ -15,6 +15,9 @@ func (a *app) command(cmd *cobra.Command, run func(s *session, args []string) er
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if a.flags.timeout <= 0 {
+			return usageError(cmd, errors.Errorf("--timeout is %s: it must be positive", a.flags.timeout))
+		}
 		s := a.newSession(cmd, cmd.ErrOrStderr())
 		defer s.close()
 		err := run(s, args)

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -46,9 +47,9 @@ func (d *display) draw(awaited map[kube.Ref]wait.Status) string {
 	if d.title == "" {
 		return ""
 	}
-	rows := maxRows
-	if _, height, err := term.GetSize(d.fd); err == nil && height > 0 {
-		rows = max(min(rows, height-3), 0) // the cursor cannot go up into what has scrolled away
+	rows, columns := maxRows, math.MaxInt
+	if width, height, err := term.GetSize(d.fd); err == nil && height > 0 && width > 0 {
+		rows, columns = max(min(rows, height-3), 0), width // the cursor cannot go up into what has scrolled away
 	}
 	spinner, elapsed := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"), time.Since(d.began)
 	heading := d.paint(cyan, string(spinner[int(elapsed/frameTime)%len(spinner)])) + " " + d.title + d.detail
@@ -65,7 +66,7 @@ func (d *display) draw(awaited map[kube.Ref]wait.Status) string {
 		if awaited[ref].State == wait.Failed {
 			c = red
 		}
-		lines = append(lines, "  "+d.paint(c, oneLine(about(ref, awaited[ref].Message))))
+		lines = append(lines, "  "+d.paint(c, shorten(oneLine(about(ref, awaited[ref].Message)), columns-2)))
 	}
 	d.height = len(lines)
 	// With wrapping off each line takes one row, however wide its characters are.

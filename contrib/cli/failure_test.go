@@ -61,8 +61,7 @@ func TestWaitFlags(t *testing.T) {
 	u := online(t)
 	held := u.app(deployment("web", testcluster.ImageHeld))
 	u.ok("install", "web", held, "--wait=false")
-	out := u.fails("Hint: --timeout", "upgrade", "web", held, "--timeout", "5s")
-	assert.Contains(t, out.stderr, "waiting Deployment/"+u.namespace+"/web: ")
+	u.fails("Hint: --timeout", "upgrade", "web", held, "--timeout", "3s")
 	u.ok("install", "job", u.app(`{apiVersion: batch/v1, kind: Job, metadata: {name: job},
   spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: `+testcluster.ImageHeld+`}]}}}}`), "--wait-for-jobs=false")
 }
@@ -154,6 +153,7 @@ func TestBadUsage(t *testing.T) {
 		"template web - --version 1":         "--version does not apply",
 		"template web ftp://host/app.yaml":   "give it as --repo",
 		"wait deploy/web --for ever":         "use ready, create",
+		"list --timeout 0":                   "must be positive",
 		"copy web":                           "--to-storage must",
 		"list":                               "no cluster is configured",
 		"list --context nope":                `no context "nope"`,

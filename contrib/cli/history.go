@@ -2,7 +2,6 @@ package cli
 
 import (
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,12 +45,10 @@ func (p *printer) history(history []release.Summary) {
 	show(p, history, func() {
 		table(p, "REVISION UPDATED STATUS OPERATION SOURCE DESCRIPTION", history, func(rev release.Summary) []string {
 			text := description(rev)
-			if cause := []rune(oneLine(rev.Error)); len(cause) > maxErrorRunes {
-				text += " (" + string(cause[:maxErrorRunes]) + "...)"
-			} else if len(cause) > 0 {
-				text += " (" + string(cause) + ")"
+			if rev.Error != "" {
+				text += " (" + shorten(oneLine(rev.Error), maxErrorRunes) + ")"
 			}
-			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), strings.TrimSpace(text)}
+			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), text}
 		})
 	})
 }

@@ -22,7 +22,7 @@ with --plan-digest does only what was shown.`,
 	}
 	flags := newUpgradeFlags(cmd)
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
-	for _, implied := range []string{"install", "dry-run", "diff"} {
+	for _, implied := range []string{"install", "dry-run", "diff", "backup"} {
 		cmd.Flags().Lookup(implied).Hidden = true
 	}
 	return a.onSource(cmd, func(s *session, name, location string) error {

@@ -98,7 +98,11 @@ func (p *progress) event(e release.Event) {
 	case release.EventProgress:
 		p.status(wait.Status{Ref: e.Ref, State: e.State, Message: e.Message})
 	case release.EventWarning:
-		p.warn(e.Message)
+		text := e.Message
+		if e.Ref != (kube.Ref{}) && !strings.Contains(text, e.Ref.String()) {
+			text = about(e.Ref, text)
+		}
+		p.warn(text)
 	case release.EventQueued:
 		p.say(yellow, "queued", e.Message)
 	case release.EventPlanned:
@@ -116,20 +120,18 @@ func (p *progress) event(e release.Event) {
 		}
 	case release.EventRollingBack:
 		p.say(red, "undoing", fmt.Sprintf("the %s, which failed", e.Operation))
-		p.begin("")
-	case release.EventFinished:
-		p.begin("")
+		p.begin("undo " + e.Key.String())
 	}
 }
 
-// begin starts the live display afresh under a title, or with none hides it. It is not shown before a plan is
+// begin starts the live display afresh under a title. It is not shown before a plan is
 // final, since until then an approval may be asking the user.
 func (p *progress) begin(title string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if clear(p.awaited); p.live != nil {
 		p.write(p.live.erase())
-		p.live.title = oneLine(title)
+		p.live.title, p.live.detail = oneLine(title), ""
 	}
 }
 

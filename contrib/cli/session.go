@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/kube"
@@ -31,7 +32,8 @@ type session struct {
 }
 
 func (a *app) newSession(cmd *cobra.Command, progress io.Writer) *session {
-	s := &session{app: a, cmd: cmd, ctx: cmp.Or(cmd.Context(), context.Background())}
+	// client-go would log each request that a signal cuts short, across the display.
+	s := &session{app: a, cmd: cmd, ctx: klog.NewContext(cmp.Or(cmd.Context(), context.Background()), klog.Logger{})}
 	s.progress = newProgress(s.ctx, progress)
 	// Both streams may be one terminal, so the live display has to go before a result is written.
 	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: paletteFor(cmd.OutOrStdout()), before: s.progress.stop}

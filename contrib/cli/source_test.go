@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"context"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/davit/davit/contrib/cli"
 	"github.com/davit/davit/contrib/internal/testregistry"
 	"github.com/davit/davit/manifest"
 )
@@ -58,6 +60,7 @@ func TestTemplatePrintsDocumentsThatLoadAgain(t *testing.T) {
 	assert.ElementsMatch(t, []string{"ConfigMap", "Secret"}, kinds("--no-hooks"))
 	assert.Contains(t, u.ok("template", "web", chart).stdout, "namespace: default")
 	assert.Contains(t, u.ok("template", "web", chart, "-n", "shop").stdout, "namespace: shop")
+	assert.Contains(t, u.ok("template", "web", chart, "--api-versions", "example.com/v1").stdout, "apis: true true")
 }
 
 func TestValuesFromFilesAndFlags(t *testing.T) {
@@ -89,6 +92,22 @@ func TestStandardInputServesEveryRendering(t *testing.T) {
 	// The values to reuse do not suit plain manifests, so these are rendered a second time without them.
 	u.typing(configMap("a", "stdin")).ok("upgrade", "web", "-")
 	assert.Equal(t, "stdin", u.live("a", "key"))
+}
+
+func TestStoppingEndsAReadOfTheStandardInput(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	stdin, keyboard := io.Pipe()
+	defer func() { _ = keyboard.Close() }()
+	go func() {
+		_, _ = io.WriteString(keyboard, "kind")
+		cancel()
+	}()
+	cmd := cli.New()
+	cmd.SetArgs([]string{"template", "web", "-"})
+	cmd.SetIn(stdin)
+	cmd.SetErr(io.Discard)
+	require.ErrorIs(t, cmd.ExecuteContext(ctx), context.Canceled)
 }
 
 func TestRegistryIsReadByMediaType(t *testing.T) {

@@ -92,8 +92,8 @@ func TestKeysAndTheirRotation(t *testing.T) {
 	}
 }
 
+// It is not parallel: while a release in Secrets is encrypted, nobody can list all namespaces without its key.
 func TestWhichStorageTheKeyIsFor(t *testing.T) {
-	t.Parallel()
 	u := online(t)
 	keyed, backups := u.with("--key-file", u.file("key", oldKey)), folder(t)
 	u.ok("install", "plain", chart)
@@ -104,5 +104,6 @@ func TestWhichStorageTheKeyIsFor(t *testing.T) {
 	u.fails("give --key-file", "history", "sealed")
 	keyed.fails("--storage secrets", "backup", "create", "two", "--release", "sealed", "--backup-storage", backups)
 	keyed.ok("backup", "create", "two", "--release", "sealed", "--backup-storage", backups, "--storage", "secrets")
+	keyed.ok("uninstall", "sealed")
 	u.fails("is the storage that the release is in", "copy", "plain", "--to-storage", "secrets")
 }

@@ -7,12 +7,16 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/davit/davit/manifest"
 )
 
-// maxNameLength is that of a release's name.
-const maxNameLength = 53
+const (
+	// maxNameLength is that of a release's name.
+	maxNameLength = 53
+	crdGroup      = "apiextensions.k8s.io"
+)
 
 func (a *app) templateCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -28,7 +32,7 @@ Secrets are printed as they are.`,
 	flags, set := newSourceFlags(cmd), cmd.Flags()
 	in := manifest.Input{Revision: 1}
 	set.StringVar(&in.ServerVersion, "kube-version", "", "the Kubernetes `version` to render for")
-	set.StringSliceVarP(&in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for, such as example.com/v1")
+	set.StringSliceVarP(&in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for besides the built-in ones, such as example.com/v1")
 	set.BoolVar(&in.IsUpgrade, "is-upgrade", false, "render as for an upgrade")
 	noHooks := set.Bool("no-hooks", false, "leave the hooks out")
 	skipCRDs := set.Bool("skip-crds", false, "leave the CRDs out")
@@ -42,7 +46,9 @@ Secrets are printed as they are.`,
 		if err != nil {
 			return err
 		}
-		in.Name, in.Values = name, values
+		if in.Name, in.Values = name, values; in.APIVersions != nil {
+			in.APIVersions = append(each(scheme.Scheme.PrioritizedVersionsAllGroups(), schema.GroupVersion.String), append(in.APIVersions, crdGroup+"/v1")...)
+		}
 		if in.Namespace, err = s.currentNamespace(); err != nil {
 			in.Namespace = "default"
 			s.progress.warn("rendering for namespace default: " + err.Error())
@@ -57,7 +63,7 @@ Secrets are printed as they are.`,
 			s.progress.warn(warning)
 		}
 		objects := slices.DeleteFunc(slices.Clone(bundle.Objects()), func(o manifest.Object) bool {
-			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
+			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: crdGroup, Kind: "CustomResourceDefinition"}
 		})
 		if *noHooks {
 			bundle.Hooks = nil

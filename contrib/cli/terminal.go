@@ -63,3 +63,11 @@ func obeyed(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control
 
 // oneLine is clean for text that must not start a line or a column of its own.
 func oneLine(text string) string { return strings.Join(strings.Fields(clean(text)), " ") }
+
+// shorten returns at most limit characters of text.
+func shorten(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:max(limit-1, 0)]) + "…"
+	}
+	return text
+}

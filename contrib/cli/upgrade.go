@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/davit/davit/backup"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
 )
@@ -33,6 +34,7 @@ A refusal in the first two steps changes nothing. After a failure or a crash, ru
 type upgradeFlags struct {
 	deployFlags
 	install, reuseValues, resetValues bool
+	backup                            string
 }
 
 func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
@@ -40,6 +42,7 @@ func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
 	set.BoolVarP(&f.install, "install", "i", false, "install the release if it is missing")
 	set.BoolVar(&f.reuseValues, "reuse-values", false, "lay the given values over the last ones")
 	set.BoolVar(&f.resetValues, "reset-values", false, "drop the last values, even if none are given; wins over --reuse-values")
+	set.StringVar(&f.backup, "backup", "", "save the release as the backup of this `name` before the first change")
 	return f
 }
 
@@ -54,6 +57,14 @@ func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgra
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reset))
 	case f.reuseValues:
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reuse))
+	}
+	if f.backup != "" && !bool(f.run.dryRun) {
+		where, err := s.backupOptions()
+		if err != nil {
+			return d.key, nil, err
+		}
+		s.warnIfExposed("backups", s.backups())
+		opts = append(opts, upgrade.WithBackup(backup.New(d.client, release.Key{Namespace: d.key.Namespace, Name: f.backup}, where...)))
 	}
 	res, err := upgrade.New(d.client, opts...).Upgrade(s.ctx, d.key, d.source, extra...)
 	return d.key, res, err

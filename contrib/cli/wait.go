@@ -52,7 +52,9 @@ func (a *app) waitCommand() *cobra.Command {
 		}
 		last := map[kube.Ref]wait.Status{}
 		opts := []wait.Option{wait.WithGrace(*grace), wait.WithProgress(func(status wait.Status) {
-			last[status.Ref] = status
+			if last[status.Ref] = status; status.State == wait.Absent && f.until != "delete" {
+				status.State = wait.Progressing // here an absent object is still to come
+			}
 			s.progress.status(status)
 		})}
 		for _, kind := range kinds {

@@ -25,14 +25,14 @@ func TestWaitCommand(t *testing.T) {
 	u.ok("wait", "deploy", "--all", "--for=create")
 	u.ok("wait", "cm/a", "--for=jsonpath={.data.key}=1")
 	u.ok("wait", "deploy/slow", `--for=jsonpath={.status.conditions[?(@.type=="Available")].status}=True`)
-	u.fails("timed out", "wait", "cm/a", "--for=jsonpath={.data.key}=2", "--timeout", "3s")
+	u.fails("timed out", "wait", "cm/a", "--for=jsonpath={.data.key}=2", "--timeout", "2s")
 
 	statuses := decode[[]wait.Status](t, u.fails("container main: InvalidImageName", "wait", "deploy/bad", "-o", "json"))
 	assert.Equal(t, "InvalidImageName", statuses[0].Causes[0].Reason)
 	u.fails("write KIND/NAME", "wait", "deploy")
 	u.fails("nonsense", "wait", "nonsense/a")
 
-	u.fails("timed out", "wait", "cm/a", "--for=delete", "--timeout", "3s")
+	u.fails("timed out", "wait", "cm/a", "--for=delete", "--timeout", "2s")
 	u.ok("uninstall", "web", "--wait=false", "--cascade", "foreground")
 	u.ok("wait", "cm/a", "deploy/slow", "--for=delete")
 }

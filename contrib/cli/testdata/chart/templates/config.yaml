@@ -5,6 +5,7 @@ metadata:
 data:
   from: chart
   greeting: {{ .Values.greeting | quote }}
+  apis: {{ .Capabilities.APIVersions.Has "apps/v1" }} {{ .Capabilities.APIVersions.Has "example.com/v1" }}
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: v1
