@@ -88,6 +88,8 @@ type reader struct {
 
 	objects *lines
 	next    int
+	// opened tells the context that objects fetches with, which may have ended by the next call, from another.
+	opened <-chan struct{}
 }
 
 // open reads the index.
@@ -113,7 +115,7 @@ func (b *Backup) open(ctx context.Context, s state) (*reader, error) {
 
 // line returns the JSON of an object, which is valid until the next call.
 func (r *reader) line(ctx context.Context, position int) (line []byte, err error) {
-	if r.objects == nil || position < r.next {
+	if r.objects == nil || position < r.next || r.opened != ctx.Done() {
 		r.rewind(ctx)
 	}
 	for ; r.next <= position && err == nil; r.next++ {
@@ -127,6 +129,7 @@ func (r *reader) line(ctx context.Context, position int) (line []byte, err error
 
 func (r *reader) rewind(ctx context.Context) {
 	r.objects, r.next = newLines(r.backup.store.Open(ctx, r.backup.key, r.state.Objects), maxObjectSize), 0
+	r.opened = ctx.Done()
 }
 
 func (r *reader) object(ctx context.Context, position int) (*unstructured.Unstructured, error) {

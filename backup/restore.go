@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -154,30 +154,31 @@ func (r *restoring) where(keep func(*item) bool) []*item {
 // of the backup's own servers is left without an outcome.
 func (r *restoring) write(ctx context.Context, batch []*item, insist bool) (err error) {
 	r.began = time.Now()
-	var workers errgroup.Group
-	workers.SetLimit(r.Concurrency)
-	for _, it := range batch {
-		if it.release != nil && it.release.Restoration != nil && it.release.Course == engine.CourseLeave {
-			r.conclude(ctx, it, Skipped, "its release is left alone")
-			continue
+	var reading sync.Mutex
+	rest := batch
+	// Each worker takes the next object, whichever it was started for, since the backup is read from front to back.
+	next := func() (it *item, obj *unstructured.Unstructured) {
+		reading.Lock()
+		defer reading.Unlock()
+		if it, rest = rest[0], rest[1:]; it.position < 0 {
+			return it, bareNamespace(it.Ref.Name)
 		}
-		obj := bareNamespace(it.Ref.Name)
-		if it.position >= 0 {
+		if err == nil {
 			obj, err = r.reader.object(ctx, it.position)
 		}
-		if err != nil || ctx.Err() != nil {
-			break
-		}
-		workers.Go(func() error {
+		return it, obj
+	}
+	_ = engine.Each(ctx, r.engine, batch, func(*item) error {
+		switch it, obj := next(); {
+		case obj == nil:
+		case it.release != nil && it.release.Restoration != nil && it.release.Course == engine.CourseLeave:
+			r.conclude(ctx, it, Skipped, "its release is left alone")
+		default:
 			r.restoreObject(ctx, it, obj, insist)
-			return nil
-		})
-	}
-	_ = workers.Wait() // failures are in the items
-	if err != nil {
-		return err
-	}
-	return context.Cause(ctx)
+		}
+		return nil
+	}) // failures are in the items
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 func bareNamespace(name string) *unstructured.Unstructured {

@@ -239,10 +239,7 @@ func dryRun(on bool) []string {
 }
 
 func (p *placing) create(ctx context.Context) (*unstructured.Unstructured, error) {
-	body := &unstructured.Unstructured{Object: p.want.Object}
-	if p.it.finished || len(p.it.owners) > 0 || is(p.it.Ref, "", kindClaim) {
-		body = p.want.DeepCopy()
-	}
+	body := p.want.DeepCopy()
 	if p.it.finished {
 		_ = unstructured.SetNestedField(body.Object, true, "spec", "suspend") // the server refuses a Job without a spec
 	}

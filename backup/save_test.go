@@ -2,6 +2,7 @@ package backup_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
@@ -254,4 +257,23 @@ func TestSaveRefusesBadInput(t *testing.T) {
 	heads, err := s.store.List(t.Context(), storage.Query{Bucket: "backups"})
 	require.NoError(t, err)
 	assert.Empty(t, heads)
+}
+
+func TestBackupOfMoreChunksThanAreReadAtOnce(t *testing.T) {
+	s := newSite(t)
+	const count = 6
+	for i := range count {
+		noise := make([]byte, 900<<10)
+		_, _ = rand.Read(noise) // never fails
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Data: map[string][]byte{"noise": noise}}
+		_, err := s.cluster.Typed.CoreV1().Secrets(s.ns).Create(t.Context(), secret, metav1.CreateOptions{})
+		require.NoError(t, err)
+	}
+	s.store = storage.Dir(t.TempDir())
+	s.save(backup.Namespace(s.ns))
+	there := s.elsewhere()
+	there.restore()
+	for i := range count {
+		assert.True(t, s.field("secret", fmt.Sprint("s", i), "data") == there.field("secret", fmt.Sprint("s", i), "data"), i)
+	}
 }

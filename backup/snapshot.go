@@ -3,9 +3,9 @@ package backup
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -37,19 +37,21 @@ var errNoSnapshot = errors.New("the server cannot show it as it was")
 
 // readAll goes tier by tier, so that a restore reads the backup from front to back.
 func (s *saving) readAll(ctx context.Context, listings []listing) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	slots := make(chan struct{}, listsAtOnce)
 	for tier := range engine.TierCount {
-		g, ctx := errgroup.WithContext(ctx)
-		g.SetLimit(listsAtOnce)
-		for _, l := range listings {
-			if engine.TierOf(l.ref("")) == tier {
-				g.Go(func() error { return s.read(ctx, l) })
+		batch := slices.DeleteFunc(slices.Clone(listings), func(l listing) bool { return engine.TierOf(l.ref("")) != tier })
+		_ = engine.Each(ctx, s.engine, batch, func(l listing) error {
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			if err := s.read(ctx, l); err != nil {
+				stop(err)
 			}
-		}
-		if err := g.Wait(); err != nil {
-			return err
-		}
+			return nil
+		}) // the first failure is the context's cause
 	}
-	return nil
+	return context.Cause(ctx)
 }
 
 // pager reads one listing.
@@ -82,10 +84,10 @@ func (s *saving) read(ctx context.Context, l listing) error {
 	switch {
 	case ctx.Err() != nil:
 		return cmp.Or(err, context.Cause(ctx))
-	case apierrors.IsNotFound(err) && !p.aggregated && !errors.As(err, &storeError{}), l.optional && apierrors.IsForbidden(err):
-		return nil // its CRD has gone since discovery, or it is no loss
 	case errors.As(err, &storeError{}):
 		return err
+	case apierrors.IsNotFound(err) && !p.aggregated, l.optional && apierrors.IsForbidden(err):
+		return nil // its CRD has gone since discovery, or it is no loss
 	case errors.As(err, &refusal) || errors.Is(err, errDown):
 		s.miss(l.String(), err)
 		return nil

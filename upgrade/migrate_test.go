@@ -113,6 +113,7 @@ func TestMigrateIsKilledInAndAfterEachStep(t *testing.T) {
 	const count = 100
 	p := newStackProduct(t, count)
 	var users sync.Map
+	term := 2 * time.Second
 	type kill struct {
 		n       int64
 		pattern string
@@ -129,15 +130,17 @@ func TestMigrateIsKilledInAndAfterEachStep(t *testing.T) {
 		{upgrade.MigrationDone, []kill{{1, "PATCH .*/deployments/new-controller"}}},
 	} {
 		for _, k := range step.kills {
-			// An overloaded machine may lose so short a lock first, which is just one more way to die.
-			for struck := false; !struck; {
+			for {
 				die, dead := dieAt(k.n, k.pattern)
 				cfg, _ := faults.Wrap(p.cluster.Config(), die, noteUsers(&users))
-				_, err := p.migrate(t.Context(), p.connect(cfg, davit.WithLockTTL(2*time.Second)))
-				if struck = !errors.Is(err, release.ErrLockLost) || errors.Is(err, faults.ErrDead); struck {
-					require.ErrorIs(t, err, faults.ErrDead, k.pattern)
+				_, err := p.migrate(t.Context(), p.connect(cfg, davit.WithLockTTL(term)))
+				if errors.Is(err, faults.ErrDead) {
 					<-dead
+					break
 				}
+				// An overloaded machine may lose so short a lock first, after some of the writes that were counted on.
+				require.ErrorIs(t, err, release.ErrLockLost, k.pattern)
+				term, k.n = 2*term, 1
 			}
 		}
 		cfg, _ := faults.Wrap(p.cluster.Config(), noteUsers(&users))
