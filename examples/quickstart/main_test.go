@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"log"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/examples/internal/demo"
 	"github.com/davit/davit/internal/testcluster"
 )
 
@@ -26,7 +28,7 @@ func requireWholeTour(t *testing.T, out string) {
 func TestWithoutFlags(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), &out, ""), &out)
+	require.NoError(t, demo.Run(t.Context(), log.New(&out, "", 0), "", tour), &out)
 	require.Contains(t, out.String(), "pods are simulated")
 	requireWholeTour(t, out.String())
 	t.Log(&out)
@@ -46,13 +48,13 @@ func TestWithKubeconfigLeavesNothing(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.New(t)
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), &out, cluster.Kubeconfig(t)), &out)
+	require.NoError(t, demo.Run(t.Context(), log.New(&out, "", 0), cluster.Kubeconfig(t), tour), &out)
 	require.NotContains(t, out.String(), "simulated")
 	requireWholeTour(t, out.String())
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	require.ErrorIs(t, run(ctx, interrupter{cancel}, cluster.Kubeconfig(t)), context.Canceled)
+	require.ErrorIs(t, demo.Run(ctx, log.New(interrupter{cancel}, "", 0), cluster.Kubeconfig(t), tour), context.Canceled)
 
 	namespaces, err := cluster.Typed.CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
@@ -64,5 +66,5 @@ func TestWithKubeconfigLeavesNothing(t *testing.T) {
 func TestMissingKubeconfig(t *testing.T) {
 	t.Parallel()
 	missing := filepath.Join(t.TempDir(), "none")
-	require.ErrorContains(t, run(t.Context(), &strings.Builder{}, missing), missing)
+	require.ErrorContains(t, demo.Run(t.Context(), log.New(&strings.Builder{}, "", 0), missing, tour), missing)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"embed"
 	stderrors "errors"
-	"io"
+	"log"
 	"strings"
 	"time"
 
@@ -25,10 +25,10 @@ import (
 var app embed.FS
 
 // tour is the part to copy.
-func tour(ctx context.Context, out io.Writer, cfg *rest.Config) (err error) {
+func tour(ctx context.Context, out *log.Logger, cfg *rest.Config) (err error) {
 	client, err := davit.New(cfg, davit.WithEvents(func(e release.Event) {
 		if e.Type == release.EventObject {
-			say(out, "   %s", e)
+			out.Printf("   %s", e)
 		}
 	}))
 	if err != nil {
@@ -37,7 +37,7 @@ func tour(ctx context.Context, out io.Writer, cfg *rest.Config) (err error) {
 	// A namespace of its own keeps the tour away from everything else on a real cluster.
 	web := release.Key{Namespace: "quickstart-" + rand.String(5), Name: "web"}
 
-	say(out, "\n1. Install version 1 into namespace %s, and wait until it is ready", web.Namespace)
+	out.Printf("\n1. Install version 1 into namespace %s, and wait until it is ready", web.Namespace)
 	res, err := install.New(client).Install(ctx, web, manifest.FS(app, "app/v1"), davit.WithCreateNamespace(true))
 	if res != nil && res.Changed {
 		defer func() { err = stderrors.Join(err, cleanUp(ctx, out, client, web)) }()
@@ -47,41 +47,41 @@ func tour(ctx context.Context, out io.Writer, cfg *rest.Config) (err error) {
 	}
 	report(out, res)
 
-	say(out, "\n2. Upgrade to version 2")
+	out.Printf("\n2. Upgrade to version 2")
 	if res, err = upgrade.New(client).Upgrade(ctx, web, manifest.FS(app, "app/v2")); err != nil {
 		return err
 	}
 	report(out, res)
 
-	say(out, "\n3. Upgrade to a version with a mistake in it")
+	out.Printf("\n3. Upgrade to a version with a mistake in it")
 	_, err = upgrade.New(client).Upgrade(ctx, web, manifest.FS(app, "app/broken"))
 	if !errors.Is(err, wait.ErrFailed) { // errors.As with a *wait.Error gives the pod, container and reason as data
 		return stderrors.Join(errors.New("the bad upgrade did not fail as it should"), err)
 	}
-	say(out, "   It fails at once, and says why:\n   %s", strings.ReplaceAll(err.Error(), "\n", "\n   "))
+	out.Printf("   It fails at once, and says why:\n   %s", strings.ReplaceAll(err.Error(), "\n", "\n   "))
 
-	say(out, "\n4. Roll back to the last good revision")
+	out.Printf("\n4. Roll back to the last good revision")
 	if res, err = rollback.New(client).Rollback(ctx, web, rollback.Previous); err != nil {
 		return err
 	}
 	report(out, res)
 
-	say(out, "\n5. The history")
+	out.Printf("\n5. The history")
 	history, err := client.History(ctx, web)
 	for _, rev := range history {
-		say(out, "   %d  %-8s  %-10s  %s", rev.Revision, rev.Operation, rev.Status, strings.Join(rev.Images, ", "))
+		out.Printf("   %d  %-8s  %-10s  %s", rev.Revision, rev.Operation, rev.Status, strings.Join(rev.Images, ", "))
 	}
 	return err
 }
 
-func report(out io.Writer, res *release.Result) {
+func report(out *log.Logger, res *release.Result) {
 	rev := res.Release
-	say(out, "   revision %d is %s, after %s", rev.Revision, rev.Status, rev.Finished.Sub(rev.Started).Round(10*time.Millisecond))
+	out.Printf("   revision %d is %s, after %s", rev.Revision, rev.Status, rev.Finished.Sub(rev.Started).Round(10*time.Millisecond))
 }
 
 // cleanUp also runs after Ctrl-C, so it does not end with the tour's context.
-func cleanUp(ctx context.Context, out io.Writer, client *davit.Client, key release.Key) error {
-	say(out, "\nUninstall, and delete the namespace")
+func cleanUp(ctx context.Context, out *log.Logger, client *davit.Client, key release.Key) error {
+	out.Printf("\nUninstall, and delete the namespace")
 	_, err := install.New(client).Uninstall(context.WithoutCancel(ctx), key,
 		davit.WithAllowDataLoss(true, "Namespace"), davit.WithWait(false), davit.WithTimeout(time.Minute))
 	return err
