@@ -14,6 +14,9 @@ import (
 	"github.com/davit/davit/kube"
 )
 
+// annotationBoundForUser is the cluster's mark on a binding that the user did not choose.
+const annotationBoundForUser = "pv.kubernetes.io/bound-by-controller"
+
 // clean removes from an object, in place, all that is the server's to say. Its owners go too, to be linked anew.
 func clean(obj *unstructured.Unstructured, keepStatus bool) {
 	for _, path := range allocated(obj) {
@@ -58,13 +61,13 @@ func allocated(obj *unstructured.Unstructured) (paths []fields.Path) {
 			under(labels, "controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
 		}
 	case is(ref, "", kindClaim):
-		under(annotations, "pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node",
+		under(annotations, "pv.kubernetes.io/bind-completed", annotationBoundForUser, "volume.kubernetes.io/selected-node",
 			"volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
-		if !chosen(obj).Has("spec.volumeName") {
+		if !chosen(obj).Has("spec.volumeName") || (restoredBefore(obj) && obj.GetAnnotations()[annotationBoundForUser] != "") {
 			under("spec", "volumeName")
 		}
 	case is(ref, "", kindVolume):
-		under(annotations, "pv.kubernetes.io/bound-by-controller")
+		under(annotations, annotationBoundForUser)
 		under("spec claimRef", "uid", "resourceVersion")
 	case is(ref, "", kindPod):
 		under("spec", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")

@@ -48,6 +48,8 @@ type state struct {
 	Objects  record.Blob    `json:"objects,omitzero"`
 	Index    record.Blob    `json:"index,omitzero"`
 	Releases []savedRelease `json:"releases,omitempty"`
+	// Imported says that objects came from an archive, where they may have been edited.
+	Imported bool `json:"imported,omitempty"`
 }
 
 // entry is a line of the index.

@@ -106,7 +106,7 @@ func (in *importing) begin(archive io.Reader) error {
 	if err := checkLimits(h.Count, h.Size); err != nil {
 		return err
 	}
-	in.next.summary = h.summary
+	in.next.summary, in.next.Imported = h.summary, true
 	in.next.Description, in.next.Annotations = cmp.Or(in.Description, h.Description), overlay(h.Annotations, in.Annotations)
 	if err := in.expectParts(); err != nil {
 		return err

@@ -68,7 +68,7 @@ func WithAllowPartial(on bool) SaveOption {
 
 // WithOverwrite replaces the objects that exist and differ, and restores a release that has moved on as a new
 // revision. By default both are reported and left alone. An object that another release now holds also needs
-// davit.WithOverwriteOwner.
+// davit.WithOverwriteOwner. A volume is never taken from its claim, nor made to lose the policy Retain.
 func WithOverwrite(on bool) RestoreOption {
 	return restoreOption(func(s *opt.Settings) { s.Overwrite = on })
 }

@@ -3,8 +3,10 @@ package backup
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
@@ -87,6 +89,12 @@ func (p *placing) handBack(ctx context.Context, live *unstructured.Unstructured)
 	if len(entries) == 0 || p.saved.GetAPIVersion() != p.want.GetAPIVersion() || p.saved.GetKind() != p.want.GetKind() {
 		return live, nil
 	}
+	// With the same UID and the same entry, its release would not see that the contents have changed.
+	for i, e := range entries {
+		if !p.it.exact && live.GetUID() == p.saved.GetUID() && applied(e) && e.Time != nil {
+			entries[i].Time = &metav1.Time{Time: e.Time.Add(-time.Second)}
+		}
+	}
 	entries = append(entries, slices.DeleteFunc(live.GetManagedFields(), func(e fields.Entry) bool { return !ofStatus(e) })...)
 	return p.patch(ctx, tree{"metadata": tree{"uid": live.GetUID(), "managedFields": entries}})
 }
@@ -120,7 +128,9 @@ func (p *placing) reclaimVolume(ctx context.Context, claim *unstructured.Unstruc
 	case volume.Spec.ClaimRef == nil || volume.Spec.ClaimRef.Namespace != claim.GetNamespace() || volume.Spec.ClaimRef.Name != claim.GetName():
 		return nil
 	case volume.Spec.ClaimRef.UID == "":
-	case volume.Spec.ClaimRef.UID != p.saved.GetUID() || volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+	case volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain,
+		// The claim that it was released from may be one that an earlier restore made.
+		volume.Spec.ClaimRef.UID != p.saved.GetUID() && volume.Status.Phase != corev1.VolumeReleased:
 		return nil
 	default:
 		volume.Spec.ClaimRef.UID, volume.Spec.ClaimRef.ResourceVersion = "", ""
@@ -129,5 +139,27 @@ func (p *placing) reclaimVolume(ctx context.Context, claim *unstructured.Unstruc
 			return errors.Wrapf(err, "freeing volume %s for it", name)
 		}
 	}
+	if text(claim.Object, "spec", "volumeName") == "" { // or else the name would pass for the user's choice from now on
+		annotations := map[string]string{annotationBoundForUser: "yes"}
+		maps.Copy(annotations, claim.GetAnnotations())
+		claim.SetAnnotations(annotations)
+	}
 	return unstructured.SetNestedField(claim.Object, name, "spec", "volumeName")
+}
+
+// endangersData says why overwriting a volume could have its data deleted, or returns "".
+func endangersData(live, want *unstructured.Unstructured) string {
+	claimOf := func(volume *unstructured.Unstructured) string {
+		return text(volume.Object, "spec", "claimRef", "namespace") + "/" + text(volume.Object, "spec", "claimRef", "name")
+	}
+	retained := func(volume *unstructured.Unstructured) bool {
+		return text(volume.Object, "spec", "persistentVolumeReclaimPolicy") == string(corev1.PersistentVolumeReclaimRetain)
+	}
+	switch {
+	case text(live.Object, "spec", "claimRef", "uid") != "" && claimOf(live) != claimOf(want):
+		return "it holds the data of claim " + claimOf(live)
+	case retained(live) && !retained(want):
+		return "it is retained now, and the saved reclaim policy could have its data deleted"
+	}
+	return ""
 }

@@ -50,6 +50,10 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 	if automatic(it.Ref) {
 		return p.merge(ctx)
 	}
+	if reason := endangersData(live, p.want); is(it.Ref, "", kindVolume) && reason != "" {
+		p.outcome, p.reason = Differs, reason
+		return live, nil
+	}
 	// Defaults and admission may account for all of the difference, which only the server can tell.
 	after, err := p.replace(ctx, live, true)
 	if err == nil {

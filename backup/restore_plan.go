@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/kube"
@@ -173,7 +175,7 @@ func (r *restoring) prepare(it *item, obj *unstructured.Unstructured) error {
 		return nil
 	}
 	moved := r.mapping.Object(obj.Object)
-	it.exact = !moved && len(r.Transformers) == 0 && r.Impersonate == nil
+	it.exact = !moved && len(r.Transformers) == 0 && r.Impersonate == nil && !r.reader.state.Imported
 	object := manifest.Object{Unstructured: obj}
 	for _, transform := range r.Transformers {
 		if err := transform(&object); err != nil {
@@ -183,7 +185,13 @@ func (r *restoring) prepare(it *item, obj *unstructured.Unstructured) error {
 			return engine.Invalid("a transformer has left no object")
 		}
 	}
-	obj.Object = object.Object
+	if len(r.Transformers) > 0 {
+		// A transformer may have set an int or a []string, on which copying the object would panic.
+		data, err := json.Marshal(object.Object)
+		if obj.Object = nil; err != nil || kjson.Unmarshal(data, &obj.Object) != nil { // the cause could quote a Secret
+			return engine.Invalid("a transformer has left a value that cannot be written as JSON")
+		}
+	}
 	if obj.GroupVersionKind().Version == "" {
 		return engine.Invalid("it has no valid apiVersion")
 	}

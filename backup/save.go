@@ -182,6 +182,8 @@ func (s *saving) copyRelease(ctx context.Context, key release.Key) (inv record.I
 		}
 	case err != nil:
 		return inv, err
+	case copied.Current() == nil:
+		s.warn("release %s is uninstalled, so only its history is saved", key)
 	case copied.Newest().Is(release.StatusPending):
 		s.warn("release %s was in the middle of a run: revision %d will be restored as interrupted", key, saved.Revision)
 	}

@@ -213,6 +213,7 @@ func (w *writer) merge(ctx context.Context, next *state, objects *sink) error {
 		next.Description = w.old.Description
 	}
 	if mixed {
+		next.Imported = next.Imported || w.old.Imported
 		next.Consistent, next.Missing = false, append(next.Missing, w.old.Missing...)
 		next.Warnings = append(next.Warnings, "it was merged from several saves, so it is not of one point in time")
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/backup"
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -47,6 +48,10 @@ func (r *migrating) validate(ctx context.Context) error {
 	if err := r.save(ctx, r.everything(c), backup.Fail, quiet...); err != nil {
 		return err
 	}
+	// A dry run does not show that the storage takes writes, and the real save comes with the controller stopped.
+	if err := r.Backup.Annotate(ctx, nil, opt.All(r.shared), davit.WithEvents(nil), davit.WithLogger(nil)); err != nil && !errors.Is(err, release.ErrNotFound) {
+		return errors.WithMessage(err, "nothing was changed, since the backup cannot be stored")
+	}
 	return r.tryNew(ctx)
 }
 
@@ -63,6 +68,9 @@ func (r *migrating) judge(obj *unstructured.Unstructured, restore *opt.Settings)
 		}
 		if err := transform(&o); err != nil {
 			return err
+		}
+		if o.Unstructured == nil {
+			return errors.New("a transformer has left no object")
 		}
 	}
 	if restore.Impersonate == nil {
@@ -116,6 +124,8 @@ type contents struct {
 	digests map[kube.Ref][sha256.Size]byte
 	// owners has the user objects among each object's owners.
 	owners map[kube.Ref][]metav1.OwnerReference
+	// shipped are the old release's own objects of the kinds.
+	shipped []kube.Ref
 }
 
 func (r *migrating) readBackup(ctx context.Context) (contents, error) {
@@ -125,7 +135,11 @@ func (r *migrating) readBackup(ctx context.Context) (contents, error) {
 			return saved, err
 		}
 		ref := kube.RefOf(obj)
-		if r.isUsers(ref) && !r.ships(obj) && obj.GetDeletionTimestamp() == nil {
+		switch {
+		case !r.isUsers(ref) || obj.GetDeletionTimestamp() != nil:
+		case r.ships(obj):
+			saved.shipped = append(saved.shipped, ref)
+		default:
 			saved.digests[ref] = digestOf(obj)
 		}
 		for _, owner := range obj.GetOwnerReferences() {
@@ -171,7 +185,9 @@ func (r *migrating) detach(ctx context.Context) error {
 		changed := saved.lacks(c)
 		switch {
 		case len(changed) > 0:
-			err = r.save(ctx, backup.Selection{Objects: changed}, backup.Merge)
+			if err = r.linkAgain(ctx, changed, saved, c); err == nil {
+				err = r.save(ctx, backup.Selection{Objects: changed}, backup.Merge)
+			}
 		case len(c.dependents)+len(c.finalized) == 0:
 			if r.result.Step == MigrationSaved && gone == nil {
 				r.warnOfDeleted(ctx, saved, c)
@@ -186,6 +202,23 @@ func (r *migrating) detach(ctx context.Context) error {
 		}
 	}
 	return errors.Errorf("the user objects or their dependents changed in each of %d rounds: stop what writes to them", rounds)
+}
+
+// linkAgain gives objects back the links that an earlier round has cut, since the merge replaces the only record of
+// those. The next round cuts them once more.
+func (r *migrating) linkAgain(ctx context.Context, changed []kube.Ref, saved contents, c *census) error {
+	return engine.Each(ctx, r.engine, changed, func(ref kube.Ref) error {
+		owners := slices.DeleteFunc(slices.Clone(saved.owners[ref]), func(o metav1.OwnerReference) bool { return !c.uids[o.UID] })
+		if len(owners) == 0 {
+			return nil
+		}
+		resource, err := r.engine.Cluster().Resource(ctx, ref.GroupKind(), "")
+		if err == nil {
+			resource, _ = r.engine.AsStored(ctx, resource)
+			_, _, err = r.engine.EditMeta(ctx, resource, ref, engine.AddOwners(owners))
+		}
+		return located{ref: ref}.fail(errors.WithMessage(err, "linking it to its owner for the backup"))
+	})
 }
 
 func (saved contents) lacks(c *census) (changed []kube.Ref) {
@@ -238,6 +271,11 @@ func (r *migrating) restore(ctx context.Context) error {
 	}
 	r.result.Warnings = append(r.result.Warnings, report.Warnings...)
 	r.result.Objects = slices.DeleteFunc(slices.Clone(report.Objects), func(o backup.ObjectResult) bool { return o.Saved == kube.Ref{} })
+	for _, o := range r.result.Objects {
+		if o.Outcome == backup.Differs {
+			r.warn(ctx, "%s exists already, and is left as it is: %s", o.Ref, o.Reason)
+		}
+	}
 	// Failures that are not an object's own mean that the restore has not run to its end.
 	whole := len(release.ObjectErrors(failures)) == report.Count(backup.Failed) && (failures == nil || report.Count(backup.Failed) > 0)
 	if ctx.Err() != nil || !whole {
@@ -258,6 +296,9 @@ func (r *migrating) relink(ctx context.Context, saved contents) error {
 	for _, o := range r.result.Objects {
 		restored[o.Saved] = o
 	}
+	if err := r.addSuccessors(ctx, saved, restored); err != nil {
+		return err
+	}
 	// User objects that own each other were linked by the restore.
 	dependents := slices.DeleteFunc(slices.SortedFunc(maps.Keys(saved.owners), kube.Ref.Compare), r.isUsers)
 	var mu sync.Mutex
@@ -274,6 +315,43 @@ func (r *migrating) relink(ctx context.Context, saved contents) error {
 		}
 		return located{ref: ref}.fail(errors.WithMessage(err, "linking it to its new owner"))
 	})
+}
+
+// addSuccessors finds, for each object that the old release shipped, the new one's of the same kind name,
+// namespace and name.
+func (r *migrating) addSuccessors(ctx context.Context, saved contents, restored map[kube.Ref]backup.ObjectResult) error {
+	if len(saved.shipped) == 0 {
+		return nil
+	}
+	releases := r.engine.Releases()
+	var inventory record.Inventory
+	if err := releases.View(ctx, r.key, func(head *record.Head[record.Release]) (err error) {
+		inventory, err = record.ReadInventory(ctx, releases, head)
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, old := range saved.shipped {
+		for ref, entry := range inventory.Entries {
+			if !engine.BuiltIn(ref.Group) && ref.Kind == old.Kind && ref.Namespace == old.Namespace && ref.Name == old.Name {
+				// The recorded UID may be stale by now, and a stale owner has its dependents collected.
+				resource, err := r.engine.Cluster().Resource(ctx, ref.GroupKind(), entry.Version)
+				if err != nil {
+					return err
+				}
+				live, _, err := r.engine.EditMeta(ctx, resource, ref, func(*metav1.PartialObjectMetadata) map[string]any { return nil })
+				if err == nil && live.DeletionTimestamp == nil {
+					restored[old] = backup.ObjectResult{Ref: ref, UID: live.UID}
+				} else if err := (located{ref: ref}).fail(err); err != nil {
+					return err
+				}
+			}
+		}
+		if restored[old].UID == "" {
+			r.warn(ctx, "the new version ships nothing in the place of %s, so whatever that owned stays without an owner", old)
+		}
+	}
+	return nil
 }
 
 func (r *migrating) relinkOne(ctx context.Context, ref kube.Ref, old []metav1.OwnerReference, restored map[kube.Ref]backup.ObjectResult) (bool, error) {

@@ -46,7 +46,8 @@ type dependent struct {
 type census struct {
 	// digests are those of the objects to move. One that is being deleted, or that the release ships, is not.
 	digests map[kube.Ref][sha256.Size]byte
-	uids    map[types.UID]bool
+	// uids include the shipped objects, whose dependents would be lost with them just the same.
+	uids map[types.UID]bool
 	// finalized are all objects of the kinds that have finalizers.
 	finalized  []located
 	dependents []dependent
@@ -107,8 +108,11 @@ func (r *migrating) countKind(ctx context.Context, c *census, resource kube.Reso
 			if len(obj.GetFinalizers()) > 0 {
 				c.finalized = append(c.finalized, located{kube.RefOf(obj), resource})
 			}
-			if obj.GetDeletionTimestamp() == nil && !r.ships(obj) {
-				c.digests[kube.RefOf(obj)], c.uids[obj.GetUID()] = digestOf(obj), true
+			if obj.GetDeletionTimestamp() != nil {
+				continue
+			}
+			if c.uids[obj.GetUID()] = true; !r.ships(obj) {
+				c.digests[kube.RefOf(obj)] = digestOf(obj)
 				if visit != nil {
 					visit(obj)
 				}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
@@ -159,7 +160,7 @@ func (r *migrating) deleteCRDs(ctx context.Context) error {
 		crd, err := engine.Call(ctx, r.engine, func() (*metav1.PartialObjectMetadata, error) { return crds.Get(ctx, ref.Name, metav1.GetOptions{}) })
 		switch {
 		case err != nil:
-		case !r.ships(crd):
+		case !r.labels(crd):
 			r.warn(ctx, "%s stays, with the old objects, since it is not the release's", ref)
 		case engine.KeepMark(crd) != "":
 			r.warn(ctx, "%s stays, with the old objects, since it is marked with %s", ref, engine.KeepMark(crd))
@@ -179,8 +180,13 @@ func (r *migrating) deleteCRDs(ctx context.Context) error {
 	return r.awaitGone(ctx, deleted)
 }
 
-// ships reports whether an object carries the release's labels.
+// ships reports whether the release has applied an object. Labels alone do not prove it, since they get copied.
 func (r *migrating) ships(obj metav1.Object) bool {
+	return r.labels(obj) && fields.Applied(obj.GetManagedFields(), r.settings.FieldManager) != nil
+}
+
+// labels reports whether an object carries the release's labels.
+func (r *migrating) labels(obj metav1.Object) bool {
 	labels := obj.GetLabels()
 	return labels[release.LabelName] == r.key.Name && labels[release.LabelNamespace] == r.key.Namespace
 }
