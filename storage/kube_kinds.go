@@ -8,10 +8,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 )
 
-const (
-	secretType corev1.SecretType = "davit.dev/entry"
-	dataKey                      = "data"
-)
+const secretType corev1.SecretType = "davit.dev/entry"
+
+const dataKey = "data"
 
 // Secrets returns a driver that keeps each entry in a Secret of type davit.dev/entry, in the key's namespace.
 // It needs the verbs get, list, create, update and delete; with deletecollection, some deletes take one

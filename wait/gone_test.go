@@ -25,7 +25,7 @@ func TestGoneNamesFinalizersAndReadsOnlyMetadata(t *testing.T) {
 	terminating := s.apply(configMap("held", "finalizers: [example.com/hold]"))
 	p = s.begin(untilReady, written(terminating))
 	p.reports("terminating")
-	p.timesOut()
+	_ = p.timesOut()
 
 	p = s.begin(untilGone, written(held))
 	p.reports("terminating")
@@ -45,7 +45,7 @@ func TestGoneIgnoresASuccessorOnlyIfItKnowsTheUID(t *testing.T) {
 	require.NoError(t, s.waiter().Gone(s.ctx, written(first)))
 	p := s.begin(untilGone, wait.Ref(kube.RefOf(first)))
 	p.reports("it exists")
-	p.timesOut()
+	_ = p.timesOut()
 }
 
 func TestKindThatIsNoLongerServedIsGone(t *testing.T) {
@@ -88,7 +88,7 @@ func TestAPIThatIsDownIsNotAbsent(t *testing.T) {
 		groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: %[2]s, name: none}}}`, group, s.ns))
 	p := s.begin(untilReady, written(api))
 	p.reports("ServiceNotFound")
-	p.timesOut()
+	_ = p.timesOut()
 	testcluster.Eventually(t, "the API to be listed", func() bool {
 		apis, err := s.admin.Discover(s.ctx)
 		return err == nil && len(apis.Unavailable) > 0

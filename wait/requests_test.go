@@ -183,7 +183,7 @@ func TestNoGoroutineOutlivesAWait(t *testing.T) {
 	require.ErrorIs(t, s.waiter().Ready(s.ctx, bad, held), wait.ErrFailed)
 	p := s.begin(untilGone, held)
 	p.reports("it exists")
-	p.timesOut()
+	_ = p.timesOut()
 	goleak.VerifyNone(t, before)
 }
 

@@ -12,8 +12,8 @@ import (
 type severity int
 
 const (
-	// passing explains a delay, and never ends a wait.
-	passing severity = iota
+	// The zero severity explains a delay, and never ends a wait.
+	_ severity = iota
 	// crashed is a pod that ended badly, which its controller may make up for.
 	crashed
 	// stubborn ends a wait once it has outlasted the grace period.

@@ -96,7 +96,7 @@ func TestFailedRollbackKeepsItsTarget(t *testing.T) {
 	w.deploy(cm("a", "2"))
 	lift := w.forbid("UPDATE", "a")
 	for range 2 {
-		w.fails(w.rollback(rollback.Previous, davit.WithPreflight(false)))
+		_ = w.fails(w.rollback(rollback.Previous, davit.WithPreflight(false)))
 	}
 	lift()
 	w.must(w.rollback(rollback.Previous))
@@ -119,7 +119,7 @@ func TestReleaseIsWholeAfterAFailedPreUninstallHook(t *testing.T) {
 	w := begin(t)
 	refuse := hook(job("refuse", testcluster.ImageFail), "pre-uninstall", "")
 	w.deploy(cm("a", "1"), refuse)
-	w.fails(w.uninstall())
+	_ = w.fails(w.uninstall())
 	res, err := w.upgrade(w.source(cm("a", "2"), deployment("web", bad)), davit.WithAtomic(true))
 	w.rolledBack(res, err)
 	assert.Equal(t, release.OperationUpgrade, res.Release.Operation)
@@ -142,7 +142,7 @@ func TestJobThatFailedUnobservedRunsAgain(t *testing.T) {
 	first := w.uid("job/once")
 	w.cluster.Behave(t, w.key.Namespace, "job-name=once", testcluster.ImageFail)
 	next := w.source(cm("a", "2"), job("once", held))
-	w.fails(w.upgrade(next))
+	_ = w.fails(w.upgrade(next))
 	w.must(w.upgrade(next, davit.WithWait(false)))
 	assert.NotEqual(t, first, w.uid("job/once"))
 }

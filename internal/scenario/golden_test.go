@@ -84,7 +84,7 @@ func (w *world) writeGolden(driver storage.Driver) {
 		davit.WithLabels(map[string]string{"team": "shop"}), davit.WithAnnotations(map[string]string{"commit": "abc"})))
 	w.must(w.upgrade(w.goldenSource("2"), owner))
 	w.must(w.rollback(rollback.Previous, owner, davit.WithDescription("back")))
-	w.fails(w.upgrade(w.goldenSource("3", deployment("web", bad)), owner))
+	_ = w.fails(w.upgrade(w.goldenSource("3", deployment("web", bad)), owner))
 	var entries []storage.Entry
 	for _, bucket := range []string{"releases", "release.app"} {
 		found, err := driver.List(w.Context(), storage.Query{Bucket: bucket})

@@ -15,8 +15,8 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-// trace records the order of hooks, writes and readiness, and calls react for each event.
-func trace(steps *[]string, react ...func(release.Event)) davit.Option {
+// trace records the order of hooks, writes and readiness.
+func trace(steps *[]string) davit.Option {
 	return davit.WithEvents(func(e release.Event) {
 		switch {
 		case e.Type == release.EventHookStarted:
@@ -25,9 +25,6 @@ func trace(steps *[]string, react ...func(release.Event)) davit.Option {
 			*steps = append(*steps, string(e.Action)+" "+e.Ref.Name)
 		case e.State == wait.Ready && e.Ref.Kind == "Deployment":
 			*steps = append(*steps, "ready "+e.Ref.Name)
-		}
-		for _, f := range react {
-			f(e)
 		}
 	})
 }

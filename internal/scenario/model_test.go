@@ -130,7 +130,7 @@ func (m *model) step() {
 	switch n := m.random.IntN(12); {
 	case n < 3:
 		m.tally["crash"]++
-		m.world.crash(m.random.IntN(12), op.call)
+		m.crash(m.random.IntN(12), op.call)
 	case n < 5:
 		m.tally["lost reply"]++
 		lose, _ := faults.LoseReply(1 + m.random.IntN(12))

@@ -167,7 +167,7 @@ func TestFailuresThenRollback(t *testing.T) {
 	w.deploy(cm("a", "0"), deployment("web", good))
 	w.deploy(cm("a", "good"), deployment("web", good))
 	for i := range 3 {
-		w.fails(w.upgrade(w.source(cm("a", fmt.Sprint("bad", i)), cm(fmt.Sprint("added", i), "x"), deployment("web", bad))))
+		_ = w.fails(w.upgrade(w.source(cm("a", fmt.Sprint("bad", i)), cm(fmt.Sprint("added", i), "x"), deployment("web", bad))))
 	}
 	assert.Equal(t, []release.Status{deployed, failed, failed}, w.statuses(), "the last good revision outlives the limit")
 
@@ -182,7 +182,7 @@ func TestFailureWithinTheSameSecond(t *testing.T) {
 	w.deploy(cm("a", "old"))
 	before, err := json.Marshal(w.get("cm/a").GetManagedFields())
 	require.NoError(t, err)
-	w.fails(w.upgrade(w.source(cm("a", "new"), deployment("web", bad))))
+	_ = w.fails(w.upgrade(w.source(cm("a", "new"), deployment("web", bad))))
 	// Only the entry's time tells the two writes apart. The server ignores a change of nothing but that.
 	w.edit("other", "cm/a", fmt.Sprintf(`{"metadata":{"managedFields":%s,"annotations":{"other":"x"}}}`, before))
 	after, err := json.Marshal(w.get("cm/a").GetManagedFields()[:1])
@@ -242,7 +242,7 @@ func TestAtomicRollbackOfAStuckStatefulSet(t *testing.T) {
 	assert.Equal(t, "2", w.field("sts/db", "status.readyReplicas"))
 	assert.Equal(t, healthy, w.uid("pod/db-0"))
 
-	w.fails(w.upgrade(w.source(db(bad))))
+	_ = w.fails(w.upgrade(w.source(db(bad))))
 	w.deploy(db(good + ":mended")) // going forward gets past it too
 }
 

@@ -80,7 +80,7 @@ func (p *controlPlane) startServers(paths programs.Paths, o options) (err error)
 	if o.bare {
 		disabled += ",ServiceAccount"
 	}
-	api.SecureServing.Address = "127.0.0.1"
+	api.Address = "127.0.0.1"
 	api.Configure().
 		Set("bind-address", "127.0.0.1").
 		Set("advertise-address", "127.0.0.1").
