@@ -5,6 +5,7 @@ run:
 
 linters:
   default: standard
+  disable: [govet] # go vet runs by itself
   enable: [bodyclose, depguard, errorlint, forbidigo, misspell, nolintlint, revive, unconvert, unparam]
   settings:
     revive:

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	"k8s.io/apimachinery/pkg/api/validation/path"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/record"
@@ -141,7 +141,7 @@ func checkLimits(count int, size int64) error {
 // checkRef refuses what cannot name an object, and so could not be part of a request's or a file's path.
 func checkRef(ref kube.Ref) error {
 	parts := []string{ref.Group, ref.Kind, ref.Namespace, ref.Name}
-	if ref.Kind == "" || ref.Name == "" || slices.ContainsFunc(parts, func(p string) bool { return len(path.IsValidPathSegmentName(p)) > 0 }) {
+	if ref.Kind == "" || ref.Name == "" || slices.ContainsFunc(parts, func(p string) bool { return len(content.IsPathSegmentName(p)) > 0 }) {
 		return engine.Invalid("an object needs a valid apiVersion, kind and name, and %.200q does not have them", ref.String())
 	}
 	return nil

@@ -43,7 +43,7 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 		return live, nil
 	}
 	holder, held := holderOf(live)
-	if wanted, _ := holderOf(p.want); held && holder != wanted && !(p.Overwrite && p.OverwriteOwner) {
+	if wanted, _ := holderOf(p.want); held && holder != wanted && (!p.Overwrite || !p.OverwriteOwner) {
 		p.outcome, p.reason, it.unlinked = Differs, "it belongs to release "+holder.String(), false
 		return live, nil
 	}

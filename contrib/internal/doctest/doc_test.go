@@ -33,7 +33,7 @@ func packages() map[string]string {
 	all := map[string]string{
 		"metav1": "k8s.io/apimachinery/pkg/apis/meta/v1", "corev1": "k8s.io/api/core/v1", "appsv1": "k8s.io/api/apps/v1",
 	}
-	for _, p := range strings.Fields(`bytes context embed errors fmt io log log/slog os strings time testing
+	for _, p := range strings.Fields(`bytes context embed errors fmt io log log/slog os os/signal strings time testing
 		k8s.io/apimachinery/pkg/apis/meta/v1/unstructured k8s.io/apimachinery/pkg/labels k8s.io/apimachinery/pkg/runtime/schema
 		k8s.io/client-go/rest k8s.io/client-go/tools/clientcmd k8s.io/client-go/kubernetes k8s.io/client-go/dynamic github.com/spf13/cobra`) {
 		all[path.Base(p)] = p
