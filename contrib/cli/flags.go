@@ -70,10 +70,9 @@ func alternatives(words []string) string {
 	return strings.Join(words[:last], ", ") + " or " + words[last]
 }
 
-func addChoice(cmd *cobra.Command, set *pflag.FlagSet, value *string, name, short, usage string, words ...string) *pflag.Flag {
-	flag := set.VarPF(choice{value, words}, name, short, usage+": "+alternatives(words))
+func addChoice(cmd *cobra.Command, set *pflag.FlagSet, value *string, name, short, usage string, words ...string) {
+	set.VarP(choice{value, words}, name, short, usage+": "+alternatives(words))
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
-	return flag
 }
 
 // dryRunValue is a switch that also takes the words of kubectl and Helm. Every dry run asks the server.

@@ -13,11 +13,10 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-const (
-	// actionSave is that of an object that goes into a backup.
-	actionSave   release.Action = "save"
-	savedPerLine                = 500
-)
+// actionSave is that of an object that goes into a backup.
+const actionSave release.Action = "save"
+
+const savedPerLine = 500
 
 // progress tells the error stream what a run is doing. What has happened is a line for good. What is awaited is a
 // line at each change, or on a terminal a display under those lines that is drawn again and again.

@@ -155,7 +155,7 @@ func (v *view) rewrite(file string, data []byte) ([]byte, error) {
 func (v *view) note(dir string, k *types.Kustomization) {
 	v.customSchema = v.customSchema || len(k.OpenAPI) > 0
 	files := slices.Clone(k.Resources)
-	for _, patch := range k.PatchesStrategicMerge {
+	for _, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // users' files still have it
 		files = append(files, string(patch))
 	}
 	// A patch with a target may be a list of operations.
