@@ -48,9 +48,9 @@ func TestFoldersGiveOnlyTheirManifests(t *testing.T) {
 
 func TestSymbolicLinks(t *testing.T) {
 	// The first two links are how the kubelet mounts a ConfigMap.
-	dir := onDisk(t, tree(map[string]string{"app/..2024/a.yaml": configMap("a"), "shared/b.yaml": configMap("b")}))
+	dir := onDisk(t, tree(map[string]string{"app/..2024/a.yaml": configMap("a"), "common/b.yaml": configMap("b")}))
 	app := filepath.Join(dir, "app")
-	for link, target := range map[string]string{"..data": "..2024", "a.yaml": "..data/a.yaml", "more": "../shared", "loop": ".", "broken": "gone"} {
+	for link, target := range map[string]string{"..data": "..2024", "a.yaml": "..data/a.yaml", "more": "../common", "loop": ".", "broken": "gone"} {
 		require.NoError(t, os.Symlink(target, filepath.Join(app, link)))
 	}
 	assert.Equal(t, []string{"a", "b"}, names(render(t, manifest.Path(app)).Objects()))

@@ -29,8 +29,9 @@ func (r *run) describe(p *plan) error {
 	rev.Labels = overlay(rev.Labels, r.Labels)
 	if from := p.Stored; from != nil {
 		rev.Contents, rev.Source, rev.Images, rev.HasValues, rev.HasHooks = from.Contents, from.Source, from.Images, from.HasValues, from.HasHooks
+		rev.Annotations = overlay(maps.Clone(from.Annotations), r.Annotations) // they describe the contents, as a commit does
 		if p.Operation == release.OperationRollback {
-			rev.RolledBackTo, rev.Annotations = from.Number, overlay(maps.Clone(from.Annotations), r.Annotations)
+			rev.RolledBackTo = from.Number
 		}
 	}
 	p.revision = rev

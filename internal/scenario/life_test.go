@@ -76,6 +76,8 @@ func TestWholeLife(t *testing.T) {
 	assert.Empty(t, w.configs())
 	assert.Equal(t, []release.Status{superseded, superseded, superseded, release.StatusUninstalled}, w.statuses())
 	assert.False(t, w.must(w.uninstall(install.WithKeepHistory(true))).Changed)
+	assert.Equal(t, "abc", w.must(w.rollback(4)).Release.Annotations["commit"], "an uninstall's revision is what it removed")
+	w.must(w.uninstall(install.WithKeepHistory(true)))
 	w.must(w.rollback(rollback.Previous))
 	assert.Equal(t, []string{"a=1", "b=1"}, w.configs())
 
