@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -146,13 +147,15 @@ func TestUndoThatDiedBetweenItsWrites(t *testing.T) {
 	s := newScene(t, "Deployment")
 	s.upgrade(v1, v2)
 	s.requireMendedAfter(v2, func() {
-		dead := false
+		var dead atomic.Bool
 		s.transport.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-			if dead {
+			if dead.Load() {
 				return nil, faults.ErrDead
 			}
 			resp, err := next.RoundTrip(req)
-			dead = faults.Describe(req).Write && err == nil && resp.StatusCode == http.StatusOK
+			if faults.Describe(req).Write && err == nil && resp.StatusCode == http.StatusOK {
+				dead.Store(true)
+			}
 			return resp, err
 		})
 		warnings := s.undo(1, davit.WithWait(false)).Plan.Warnings

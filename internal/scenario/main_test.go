@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -229,7 +230,7 @@ func (w *world) configs() []string {
 // records returns the names of the Secrets that hold davit's records.
 func (w *world) records() (names []string) {
 	w.Helper()
-	objects, _ := w.object("secret/")
+	objects := w.kinds.Metadata().Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(w.key.Namespace)
 	list, err := objects.List(w.Context(), metav1.ListOptions{LabelSelector: storage.BucketLabel})
 	require.NoError(w, err)
 	for _, item := range list.Items {

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -248,19 +250,23 @@ func TestAtomicRollbackOfAStuckStatefulSet(t *testing.T) {
 
 func TestFiftyMegabytesOfSecrets(t *testing.T) {
 	w := beginOn(t, env.Get(t), davit.WithMaxHistory(2), davit.WithTimeout(5*time.Minute), davit.WithLockTTL(time.Minute), davit.WithConcurrency(4))
+	megabytes := 50
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		megabytes = 10 // the race detector takes minutes over fifty, and ten are enough chunks to be in flight together
+	}
 	secrets := func(seed byte) (manifest.Source, []byte) {
 		var objects []runtime.Object
 		var data []byte
-		for i := range 50 {
+		for i := range megabytes {
 			data = make([]byte, 1_000_000)
-			// Only the last ten differ between versions, which spares the server and changes nothing for the records.
-			_, _ = rand.NewChaCha8([32]byte{byte(i), seed * byte(i/40)}).Read(data)
+			// Only the last fifth differ between versions, which spares the server and changes nothing for the records.
+			_, _ = rand.NewChaCha8([32]byte{byte(i), seed * byte(i*5/(4*megabytes))}).Read(data)
 			objects = append(objects, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Data: map[string][]byte{"blob": data}})
 		}
 		return manifest.Objects(objects...), data
 	}
 	last := func() []byte {
-		s, err := w.cluster.Typed.CoreV1().Secrets(w.key.Namespace).Get(t.Context(), "s49", metav1.GetOptions{})
+		s, err := w.cluster.Typed.CoreV1().Secrets(w.key.Namespace).Get(t.Context(), fmt.Sprint("s", megabytes-1), metav1.GetOptions{})
 		require.NoError(t, err)
 		return s.Data["blob"]
 	}
