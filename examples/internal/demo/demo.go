@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/pkg/errors"
@@ -21,9 +22,11 @@ type Tour func(ctx context.Context, out *log.Logger, cfg *rest.Config) error
 
 // Main is an example's main function.
 func Main(tour Tour) {
-	kubeconfig := flag.String("kubeconfig", "", "use the current context of this `file` in place of a test cluster")
-	if flag.Parse(); flag.NArg() > 0 {
-		flag.Usage()
+	// controller-runtime, which the test cluster rests on, has put a -kubeconfig of its own in the global set.
+	flags := flag.NewFlagSet(filepath.Base(os.Args[0]), flag.ExitOnError)
+	kubeconfig := flags.String("kubeconfig", "", "use the current context of this `file` in place of a test cluster")
+	if flags.Parse(os.Args[1:]) != nil || flags.NArg() > 0 {
+		flags.Usage()
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
