@@ -114,7 +114,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: (_test\.go$|^examples/|^bench/|^contrib/cmd/)
+      # Not anchored at the root: a result cached from another checkout comes with that checkout's path.
+      - path: (_test\.go$|(^|/)(examples|bench|contrib/cmd)/)
         linters: [forbidigo]
 
 formatters:
