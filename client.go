@@ -6,6 +6,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -14,7 +15,10 @@ import (
 
 // Client is what every verb shares: a cluster, the storage of the records, and default options.
 // It is safe for concurrent use, and needs no closing.
-type Client engine.Engine
+type Client struct{ sealed }
+
+// sealed gives the embedded field a name that is not exported.
+type sealed = handle.Handle
 
 // New returns a client for the cluster that cfg points at. It makes no request.
 func New(cfg *rest.Config, opts ...ClientOption) (*Client, error) {
@@ -28,15 +32,19 @@ func New(cfg *rest.Config, opts ...ClientOption) (*Client, error) {
 // NewForCluster returns a client that works through cluster, which may hold the caller's own client-go clients.
 func NewForCluster(cluster *kube.Cluster, opts ...ClientOption) (*Client, error) {
 	e, err := engine.New(cluster, opt.With(opt.Defaults(), opts...))
-	return (*Client)(e), err
+	if err != nil {
+		return nil, err
+	}
+	return &Client{handle.New(e)}, nil
 }
 
-func (c *Client) engine() *engine.Engine { return (*engine.Engine)(c) }
+func (c *Client) engine() *engine.Engine { return handle.Engine(c) }
 
 // Cluster returns the client's cluster, for use with package wait or for requests of the caller's own.
 func (c *Client) Cluster() *kube.Cluster { return c.engine().Cluster() }
 
 // Get returns one revision of a release with its objects, hooks and values. Revision 0 is the newest.
+// Like every query for one release, it gives release.ErrNotFound if there is none.
 func (c *Client) Get(ctx context.Context, key release.Key, revision int) (*release.Release, error) {
 	return c.engine().Get(ctx, key, revision)
 }
@@ -73,6 +81,9 @@ func (c *Client) Import(ctx context.Context, history []*release.Release) error {
 // CopyTo copies a release, with its history, into the storage of another client for the same cluster.
 // The original stays. Nothing should change the release meanwhile.
 func (c *Client) CopyTo(ctx context.Context, key release.Key, to *Client) error {
+	if to == nil {
+		return engine.Invalid("the client to copy to is nil")
+	}
 	summaries, err := c.History(ctx, key)
 	if err != nil {
 		return err

@@ -28,7 +28,8 @@
 //
 // The options that several verbs share are declared here, and their types say which verbs take them, so a wrong
 // one does not compile: [ClientOption], [Option], [ApplyOption] and [DeployOption]. A call's options override its
-// constructor's, which override the client's.
+// constructor's, which override the client's. To gather options of several types,
+// use a slice of the verb's own, such as []upgrade.Option.
 //
 // # Results and errors
 //

@@ -1,6 +1,7 @@
 package davit
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -163,14 +164,14 @@ func WithApproval(f func(context.Context, *release.Plan) error) Option {
 }
 
 // WithPlanDigest makes a run that has something to do fail with release.ErrPlanChanged, unless its plan has
-// this digest: that of a dry run which someone has reviewed.
+// this digest: that of a dry run which someone has reviewed. An empty digest turns the check off.
 func WithPlanDigest(digest string) Option {
 	return opt.All(func(s *opt.Settings) { s.PlanDigest = digest })
 }
 
-// WithAdoption says which existing objects the release may take. By default it takes none.
+// WithAdoption says which existing objects the release may take. By default, and with "", it takes none.
 func WithAdoption(policy release.Adoption) ApplyOption {
-	return opt.Apply(func(s *opt.Settings) { s.Adoption = policy })
+	return opt.Apply(func(s *opt.Settings) { s.Adoption = cmp.Or(policy, release.AdoptNone) })
 }
 
 // WithForceConflicts says whether the manifest wins a field that another manager has set. It is on by default,

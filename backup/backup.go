@@ -22,6 +22,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
@@ -38,7 +39,7 @@ type Backup struct {
 // New returns a handle on the backup with that key. It makes no request. The name follows the rules of a
 // release's, and the namespace is where the backup is stored, whatever it holds.
 func New(c *davit.Client, key release.Key, opts ...Option) *Backup {
-	e := (*engine.Engine)(c)
+	e := handle.Engine(c)
 	s := opt.With(e.Defaults(), opts...)
 	driver := s.BackupStorage
 	if driver == nil {
@@ -91,7 +92,7 @@ func (b *Backup) Exists(ctx context.Context) (bool, error) {
 
 // Annotate changes the backup's annotations, and nothing of its contents. An empty value removes its key.
 func (b *Backup) Annotate(ctx context.Context, annotations map[string]string, opts ...SaveOption) error {
-	return b.change(ctx, "annotate", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
+	return b.change(ctx, release.OperationAnnotate, opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if !w.old.exists() {
 			return b.notFound()
 		}
@@ -112,7 +113,7 @@ func (b *Backup) Delete(ctx context.Context) error {
 	if err != nil || absent {
 		return err
 	}
-	return b.change(ctx, "delete", b.settings, func(ctx context.Context, w *writer) error { return w.commit(ctx, state{}) })
+	return b.change(ctx, release.OperationDelete, b.settings, func(ctx context.Context, w *writer) error { return w.commit(ctx, state{}) })
 }
 
 func (b *Backup) notFound() error {

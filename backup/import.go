@@ -26,7 +26,7 @@ import (
 // Import stores an archive that Export wrote as this backup. It changes no object. An archive that is cut short,
 // damaged or over a limit gives release.ErrInvalid, and leaves an earlier backup of that name as it was.
 func (b *Backup) Import(ctx context.Context, archive io.Reader, opts ...SaveOption) (info *Info, err error) {
-	err = b.change(ctx, "import", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
+	err = b.change(ctx, release.OperationImport, opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if err := w.mayWrite(); err != nil {
 			return err
 		}
@@ -217,7 +217,7 @@ func (in *importing) readObject(ctx context.Context, name string, size int64, ob
 	if !added {
 		return engine.Invalid("%.200q is in the archive twice", kube.RefOf(obj))
 	}
-	in.Emit(ctx, release.Event{Type: release.EventObject, Ref: kube.RefOf(obj), Action: actionSave})
+	in.Emit(ctx, release.Event{Type: release.EventObject, Ref: kube.RefOf(obj), Action: release.ActionSave})
 	return nil
 }
 

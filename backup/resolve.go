@@ -50,8 +50,8 @@ func checkSelection(s Selection) error {
 	}
 	namespaces := slices.Clone(s.Namespaces)
 	for _, q := range s.Queries {
-		if _, err := labels.Parse(q.Labels); err != nil {
-			return engine.Invalid("the label selector %q: %v", q.Labels, err)
+		if _, err := labels.Parse(q.LabelSelector); err != nil {
+			return engine.Invalid("the label selector %q: %v", q.LabelSelector, err)
 		}
 		if q.Namespace != "" {
 			namespaces = append(namespaces, q.Namespace)
@@ -139,7 +139,7 @@ func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) 
 		} else if err != nil {
 			return nil, err
 		}
-		l := listing{resource: resource, labels: q.Labels}
+		l := listing{resource: resource, labels: q.LabelSelector}
 		if resource.Namespaced {
 			l.namespace = q.Namespace
 		}
@@ -150,7 +150,7 @@ func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) 
 	}
 	for _, resource := range engine.Stored(s.apis) {
 		if resource.Namespaced || q.Namespace == "" {
-			all = append(all, listing{resource: resource, namespace: q.Namespace, labels: q.Labels, optional: isEvent(resource.GroupKind())})
+			all = append(all, listing{resource: resource, namespace: q.Namespace, labels: q.LabelSelector, optional: isEvent(resource.GroupKind())})
 		}
 	}
 	for _, gv := range engine.StoredButDown(s.apis) {

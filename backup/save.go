@@ -25,7 +25,7 @@ import (
 // allowed that. Objects are streamed, so memory does not grow with their size. Until Save succeeds, an earlier
 // backup of that name stays as it was. With davit.WithDryRun it reads all and stores nothing.
 func (b *Backup) Save(ctx context.Context, selector Selector, opts ...SaveOption) (info *Info, err error) {
-	err = b.change(ctx, "save", opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
+	err = b.change(ctx, release.OperationSave, opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if err := w.mayWrite(); err != nil {
 			return err
 		}

@@ -30,8 +30,8 @@ type Selection struct {
 type Query struct {
 	// Namespace is empty for all namespaces. It does not narrow a cluster-scoped kind that Kinds names.
 	Namespace string
-	// Labels is a label selector, such as "app=web,tier!=test". An empty one selects all.
-	Labels string
+	// LabelSelector is such as "app=web,tier!=test". An empty one selects all.
+	LabelSelector string
 	// Kinds are names as kubectl takes them, such as "Deployment", "cm" or "stacks.example.com".
 	// None means every kind, or with a Namespace every namespaced one.
 	Kinds []string
@@ -48,7 +48,7 @@ func Namespace(name string) Selector { return Selection{Namespaces: []string{nam
 
 // Kinds selects objects by kind and label, as a [Query] does. Each argument may be empty.
 func Kinds(namespace, labels string, kinds ...string) Selector {
-	return Selection{Queries: []Query{{Namespace: namespace, Labels: labels, Kinds: slices.Clone(kinds)}}}
+	return Selection{Queries: []Query{{Namespace: namespace, LabelSelector: labels, Kinds: slices.Clone(kinds)}}}
 }
 
 // Union selects all that any of the selectors does.

@@ -239,7 +239,7 @@ func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, 
 		return 0, storeError{err}
 	}
 	if added {
-		p.Emit(ctx, release.Event{Type: release.EventObject, Ref: ref, Action: actionSave})
+		p.Emit(ctx, release.Event{Type: release.EventObject, Ref: ref, Action: release.ActionSave})
 	}
 	return size, nil
 }

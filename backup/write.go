@@ -19,9 +19,6 @@ import (
 	"github.com/davit/davit/storage"
 )
 
-// actionSave is the action of the event for each object that goes into a backup.
-const actionSave release.Action = "save"
-
 // writer is one call that changes a backup.
 type writer struct {
 	*Backup

@@ -6,6 +6,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/manifest"
@@ -23,7 +24,7 @@ type Installer struct {
 
 // New returns an Installer whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Installer {
-	e := (*engine.Engine)(c)
+	e := handle.Engine(c)
 	return &Installer{engine: e, settings: opt.With(e.Defaults(), defaults...)}
 }
 

@@ -67,8 +67,8 @@ type Info struct {
 
 // Stage is a set of objects that are applied together.
 type Stage struct {
-	Name    string
-	Objects []Object
+	Name    string   `json:"name,omitempty"`
+	Objects []Object `json:"objects"`
 }
 
 // Object is a Kubernetes object and the place that it came from.
@@ -94,16 +94,16 @@ func (o Origin) String() string {
 
 // Hook is an object that is created at a point in a run. A Job or Pod must succeed for the run to go on.
 type Hook struct {
-	Object Object
+	Object Object `json:"object"`
 	// Phases say when the hook runs.
-	Phases []Phase
+	Phases []Phase `json:"phases"`
 	// Weight orders the hooks of a phase, lowest first.
-	Weight int
+	Weight int `json:"weight,omitempty"`
 	// Delete says when the object is removed. One that an earlier run left is always replaced.
-	Delete []DeletePolicy
+	Delete []DeletePolicy `json:"delete,omitempty"`
 	// SelfContained keeps the release's accounts, RBAC and configuration from being applied ahead of this
 	// hook. Charts expect that: they ship what a hook needs as hooks too.
-	SelfContained bool
+	SelfContained bool `json:"selfContained,omitempty"`
 }
 
 // Phase is a point in a run at which hooks run.

@@ -16,9 +16,9 @@ import (
 // ParseOption changes how Parse reads.
 type ParseOption func(*loader)
 
-// Generated says that a program, such as a chart, wrote the text. Whoever installs it cannot mend it, so a key
+// WithGenerated says that a program, such as a chart, wrote the text. Whoever installs it cannot mend it, so a key
 // that is repeated with another value is a warning instead of an error, and the last value wins.
-func Generated(on bool) ParseOption { return func(l *loader) { l.generated = on } }
+func WithGenerated(on bool) ParseOption { return func(l *loader) { l.generated = on } }
 
 // Parse reads the YAML or JSON documents in data as kubectl does, for sources in other packages. Lists are
 // flattened, and fields that a server sets are dropped. The name is the File of each Origin. The error lists

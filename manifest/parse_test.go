@@ -176,7 +176,7 @@ func TestWarnings(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, warnings, "overriding a merged key is no repeat")
 
-	objs, warnings, err := manifest.Parse("f.yaml", []byte(widget+"a: 1\na: 2\n"), manifest.Generated(true))
+	objs, warnings, err := manifest.Parse("f.yaml", []byte(widget+"a: 1\na: 2\n"), manifest.WithGenerated(true))
 	require.NoError(t, err)
 	assert.Equal(t, int64(2), objs[0].Object["a"])
 	assert.Equal(t, []string{`f.yaml:5: the key "a" repeats line 4 with another value: the last one wins`}, warnings)

@@ -46,15 +46,18 @@ func (p *Plan) String() string {
 
 type diffWriter struct{ *bufio.Writer }
 
-// line drops control characters, which a manifest could otherwise send to the terminal.
 func (w diffWriter) line(mark byte, format string, args ...any) {
-	text := strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\t' {
+	_, _ = fmt.Fprintf(w, "%c %s\n", mark, oneLine(fmt.Sprintf(format, args...))) // Flush reports the error
+}
+
+// oneLine blanks the characters with which a manifest or a pod could forge a line, or drive the terminal.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control) && r != '\t' {
 			return ' '
 		}
 		return r
-	}, fmt.Sprintf(format, args...))
-	_, _ = fmt.Fprintf(w, "%c %s\n", mark, text) // Flush reports the error
+	}, text)
 }
 
 func (w diffWriter) change(c Change) {

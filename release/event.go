@@ -1,6 +1,7 @@
 package release
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/davit/davit/kube"
@@ -48,7 +49,7 @@ type Event struct {
 	Err     error
 }
 
-// String returns the event as one line for a log.
+// String returns the event as one line for a log, without control characters.
 func (e Event) String() string {
 	s := string(e.Type)
 	switch e.Type {
@@ -66,5 +67,25 @@ func (e Event) String() string {
 	if e.Err != nil {
 		s += ": " + e.Err.Error()
 	}
-	return s
+	return oneLine(s)
+}
+
+// MarshalJSON writes the fields that are set, with Key as "namespace" and "name", and Err as the text "error".
+func (e Event) MarshalJSON() ([]byte, error) {
+	failure := ""
+	if e.Err != nil {
+		failure = e.Err.Error()
+	}
+	return json.Marshal(struct {
+		Type      EventType  `json:"type"`
+		Time      time.Time  `json:"time,omitzero"`
+		Namespace string     `json:"namespace,omitempty"`
+		Name      string     `json:"name,omitempty"`
+		Operation Operation  `json:"operation,omitempty"`
+		Ref       kube.Ref   `json:"ref,omitzero"`
+		Action    Action     `json:"action,omitempty"`
+		State     wait.State `json:"state,omitempty"`
+		Message   string     `json:"message,omitempty"`
+		Error     string     `json:"error,omitempty"`
+	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Ref, e.Action, e.State, e.Message, failure})
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
-// Action is what a run does with an object.
+// Action is what a run does with an object. Later versions may add some.
 type Action string
 
 // The actions.
@@ -20,10 +20,12 @@ const (
 	// ActionKeep leaves an object as it is although the manifests say otherwise. The reason says why.
 	ActionKeep      Action = "keep"
 	ActionUnchanged Action = "unchanged"
+	// ActionSave is in the event for each object that goes into a backup, and in no plan.
+	ActionSave Action = "save"
 )
 
 // Writes reports whether the action changes the object.
-func (a Action) Writes() bool { return a != ActionKeep && a != ActionUnchanged }
+func (a Action) Writes() bool { return a != ActionKeep && a != ActionUnchanged && a != ActionSave }
 
 // Plan reports what a run will do, or did. Secrets in it are masked, and it is never an input.
 type Plan struct {

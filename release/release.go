@@ -39,16 +39,25 @@ const (
 	StatusUninstalled Status = "uninstalled"
 )
 
-// Operation is the verb that made a revision.
+// Operation is the verb that made a revision, holds a lock or sends an event. Later versions may add some.
 type Operation string
 
-// The operations.
+// The operations that make revisions.
 const (
 	OperationInstall   Operation = "install"
 	OperationUpgrade   Operation = "upgrade"
 	OperationRollback  Operation = "rollback"
 	OperationUninstall Operation = "uninstall"
 	OperationRestore   Operation = "restore"
+)
+
+// The operations that only events and locks name. A release or a backup is imported; the last three are a backup's.
+const (
+	OperationMigrate  Operation = "migrate"
+	OperationImport   Operation = "import"
+	OperationSave     Operation = "save"
+	OperationAnnotate Operation = "annotate"
+	OperationDelete   Operation = "delete"
 )
 
 // Summary describes one revision, without its contents.
@@ -106,10 +115,10 @@ type Result struct {
 // Query selects releases by their newest revision. The zero Query selects all, in every namespace.
 type Query struct {
 	Namespace string
-	// Selector is a label selector, such as "team=shop,tier!=test", for the revision's labels.
-	Selector string
-	Owner    string
-	Statuses []Status
+	// LabelSelector, such as "team=shop,tier!=test", is for the labels of davit.WithLabels.
+	LabelSelector string
+	Owner         string
+	Statuses      []Status
 }
 
 // Adoption says which existing objects a release may take as its own.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
@@ -29,7 +30,7 @@ type Rollbacker struct {
 
 // New returns a Rollbacker whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Rollbacker {
-	e := (*engine.Engine)(c)
+	e := handle.Engine(c)
 	return &Rollbacker{engine: e, settings: opt.With(e.Defaults(), defaults...)}
 }
 

@@ -41,7 +41,7 @@ type WorkloadResult struct {
 	// Changed says that the template was written. It is false for a dry run.
 	Changed bool `json:"changed"`
 	// Release is the release that owns the workload, or the zero Key.
-	Release release.Key `json:"release,omitzero"`
+	Release release.Key `json:"-"`
 	// Plan has the one change, with the differences between the templates, and the warnings.
 	Plan *release.Plan `json:"plan"`
 }

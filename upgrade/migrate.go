@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit/davit/backup"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/manifest"
@@ -87,7 +88,6 @@ type MigrationResult struct {
 }
 
 const (
-	operationMigrate release.Operation = "migrate"
 	// kindMigration is that of the record which holds a migration's lock.
 	kindMigration = "migration"
 
@@ -112,7 +112,7 @@ const (
 // The timeout holds for each step. The error has a *release.ObjectError for each object that failed.
 func (u *Upgrader) Migrate(ctx context.Context, key release.Key, src manifest.Source, m Migration, opts ...Option) (*MigrationResult, error) {
 	s := opt.With(u.settings, opts...)
-	r := &migrating{Migration: m, Reporter: engine.NewReporter(key, operationMigrate, &s), engine: (*engine.Engine)(u.client), key: key, src: src, settings: s}
+	r := &migrating{Migration: m, Reporter: engine.NewReporter(key, release.OperationMigrate, &s), engine: handle.Engine(u.client), key: key, src: src, settings: s}
 	err := r.check()
 	if err == nil {
 		err = r.locked(ctx)
@@ -173,7 +173,7 @@ func (r *migrating) locked(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	lock, err := locks.Acquire(ctx, head, record.Claim{Operation: operationMigrate, Term: r.settings.LockTTL, Patience: r.settings.QueueTime(), Queued: r.Queued(ctx)})
+	lock, err := locks.Acquire(ctx, head, record.Claim{Operation: release.OperationMigrate, Term: r.settings.LockTTL, Patience: r.settings.QueueTime(), Queued: r.Queued(ctx)})
 	if err != nil {
 		return err
 	}

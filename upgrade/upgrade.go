@@ -8,6 +8,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/manifest"
@@ -49,14 +50,14 @@ type Upgrader struct {
 
 // New returns an Upgrader whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Upgrader {
-	return &Upgrader{client: c, settings: opt.With((*engine.Engine)(c).Defaults(), defaults...)}
+	return &Upgrader{client: c, settings: opt.With(handle.Engine(c).Defaults(), defaults...)}
 }
 
 // Upgrade makes the cluster hold what src renders, and prunes what it no longer does. If that is what the newest
 // revision has, no revision is made and no hook runs: Upgrade mends what has drifted, or writes nothing at all.
 func (u *Upgrader) Upgrade(ctx context.Context, key release.Key, src manifest.Source, opts ...Option) (*release.Result, error) {
 	s := opt.With(u.settings, opts...)
-	return (*engine.Engine)(u.client).Run(ctx, engine.Request{
+	return handle.Engine(u.client).Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationUpgrade, Settings: s,
 		Choose: func(history record.Release) (engine.Target, error) {
 			target := engine.Target{Operation: release.OperationUpgrade, Source: src}

@@ -24,7 +24,7 @@ func (a *app) backupCreateCommand() *cobra.Command {
 	releases := set.StringSlice("release", nil, "save these `releases` of the namespace")
 	_ = cmd.RegisterFlagCompletionFunc("release", a.suggest(releaseNames))
 	set.StringSliceVar(&q.Kinds, "kinds", nil, "save the objects of these `kinds`, such as deploy,cm")
-	set.StringVarP(&q.Labels, "selector", "l", "", "save the objects that match this `selector`")
+	set.StringVarP(&q.LabelSelector, "selector", "l", "", "save the objects that match this `selector`")
 	everywhere := set.BoolP("all-namespaces", "A", false, "look for --kinds and --selector in every namespace")
 	partial := set.Bool("allow-partial", false, "save the rest if something cannot be read")
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, _ []string) error {
@@ -37,7 +37,7 @@ func (a *app) backupCreateCommand() *cobra.Command {
 			q.Namespace = namespace
 		}
 		switch {
-		case len(q.Kinds) > 0 || q.Labels != "":
+		case len(q.Kinds) > 0 || q.LabelSelector != "":
 			selection.Queries = []backup.Query{q}
 		case *everywhere:
 			return errors.New("--all-namespaces needs --kinds or --selector")

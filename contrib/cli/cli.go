@@ -66,8 +66,8 @@ func WithNamedSource(name string, src manifest.Source) Option {
 	return func(a *app) { a.sources[name] = src }
 }
 
-// WithTransformers applies the transformers to every source, the user's included.
-func WithTransformers(transformers ...manifest.Transformer) Option {
+// WithTransform applies the transformers to every source, the user's included.
+func WithTransform(transformers ...manifest.Transformer) Option {
 	return func(a *app) { a.transformers = append(a.transformers, transformers...) }
 }
 

@@ -30,7 +30,7 @@ func TestMountedUnderAnotherProgram(t *testing.T) {
 	plain := online(t)
 	u := plain.mounted(
 		cli.WithName("server"), cli.WithRelease("shop"), cli.WithSource(version("default")), cli.WithNamedSource("beta", version("beta")),
-		cli.WithTransformers(manifest.Labels(map[string]string{"vendor": "acme"})), cli.WithStorage(storage.Memory()),
+		cli.WithTransform(manifest.Labels(map[string]string{"vendor": "acme"})), cli.WithStorage(storage.Memory()),
 		cli.WithClientOptions(davit.WithMaxHistory(3), davit.WithDescription("by acme")), cli.WithDeployOptions(davit.WithWait(false)),
 	)
 	tree := u.tree

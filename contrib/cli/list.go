@@ -21,7 +21,7 @@ func (a *app) listCommand() *cobra.Command {
 	var q release.Query
 	set := cmd.Flags()
 	everywhere := set.BoolP("all-namespaces", "A", false, "list the releases of every namespace")
-	set.StringVarP(&q.Selector, "selector", "l", "", "only releases whose --labels match this `selector`, such as team=shop,tier!=test")
+	set.StringVarP(&q.LabelSelector, "selector", "l", "", "only releases whose --labels match this `selector`, such as team=shop,tier!=test")
 	set.StringVar(&q.Owner, "owner", "", "only releases that this `owner` holds")
 	statuses := set.StringSlice("status", nil, "only releases with these `statuses`, such as failed,interrupted")
 	short := set.BoolP("short", "q", false, "print the names alone")

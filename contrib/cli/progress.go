@@ -13,9 +13,6 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-// actionSave is that of an object that goes into a backup.
-const actionSave release.Action = "save"
-
 const savedPerLine = 500
 
 // progress tells the error stream what a run is doing. What has happened is a line for good. What is awaited is a
@@ -145,7 +142,7 @@ func (p *progress) object(e release.Event) {
 		c, word = cyan, "kept"
 	case release.ActionUnchanged:
 		return
-	case actionSave:
+	case release.ActionSave:
 		p.countSaved()
 		return
 	}

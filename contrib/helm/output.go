@@ -38,7 +38,7 @@ func documents(text string) []string {
 }
 
 func (o *output) parse(file, text string) ([]manifest.Object, error) {
-	objects, warnings, err := manifest.Parse(file, []byte(text), manifest.Generated(true))
+	objects, warnings, err := manifest.Parse(file, []byte(text), manifest.WithGenerated(true))
 	o.warnings = append(o.warnings, warnings...)
 	return objects, invalid(err)
 }

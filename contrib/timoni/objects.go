@@ -58,7 +58,7 @@ func objectsIn(item cue.Value) ([]manifest.Object, []string, error) {
 	if origin.File == "" {
 		origin = originOf(item)
 	}
-	objects, warnings, err := manifest.Parse(origin.File, data, manifest.Generated(true))
+	objects, warnings, err := manifest.Parse(origin.File, data, manifest.WithGenerated(true))
 	var fault *manifest.Error
 	if errors.As(err, &fault) {
 		return nil, nil, &manifest.Error{Origin: origin, Err: fault.Err} // its line is that of the JSON

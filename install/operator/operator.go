@@ -20,6 +20,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -52,7 +53,7 @@ type Operator struct {
 
 // New returns an Operator. It makes no request; an invalid protocol is reported by each call.
 func New(c *davit.Client, p Protocol, defaults ...davit.Option) *Operator {
-	e := (*engine.Engine)(c)
+	e := handle.Engine(c)
 	o := &Operator{engine: e, settings: opt.With(e.Defaults(), defaults...)}
 	o.protocol, o.invalid = p.compile()
 	o.invalid = cmp.Or(o.invalid, engine.CheckSettings(&o.settings))

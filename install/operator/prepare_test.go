@@ -155,7 +155,7 @@ func TestPrerequisites(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	key, tiller := release.Key{Namespace: s.ns, Name: "tiller"}, types.NamespacedName{Name: "tiller"}
-	pre := operator.Prerequisites{Source: deployment(tiller, "v1", testcluster.ImageSlow), Selector: "name=tiller"}
+	pre := operator.Prerequisites{Source: deployment(tiller, "v1", testcluster.ImageSlow), LabelSelector: "name=tiller"}
 	_, err := s.Require(s.ctx, key, pre, davit.WithDryRun(true))
 	require.NoError(t, err)
 	require.Empty(t, s.transport.Writes())
@@ -173,7 +173,7 @@ func TestPrerequisites(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, release.OperationUpgrade, result.Release.Operation)
 
-	_, err = s.Require(s.ctx, key, operator.Prerequisites{Selector: "name=other", Timeout: 300 * time.Millisecond})
+	_, err = s.Require(s.ctx, key, operator.Prerequisites{LabelSelector: "name=other", Timeout: 300 * time.Millisecond})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, "timed out after 300ms")
 }

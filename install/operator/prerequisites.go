@@ -22,8 +22,8 @@ import (
 type Prerequisites struct {
 	// Source is nil if someone else installs them, and they are only awaited.
 	Source manifest.Source
-	// Selector, such as "name=tiller", chooses the pods that must be ready. There must be at least one.
-	Selector string
+	// LabelSelector, such as "name=tiller", chooses the pods that must be ready. There must be at least one.
+	LabelSelector string
 	// Namespace is that of the pods, by default the release's.
 	Namespace string
 	// Timeout bounds the install and the wait together. The default is that of davit.WithTimeout.
@@ -36,9 +36,9 @@ type Prerequisites struct {
 func (o *Operator) Require(ctx context.Context, key release.Key, pre Prerequisites, opts ...davit.DeployOption) (*release.Result, error) {
 	s := opt.With(o.settings, opts...)
 	s.Timeout = cmp.Or(pre.Timeout, s.Timeout)
-	selector, err := labels.Parse(pre.Selector)
+	selector, err := labels.Parse(pre.LabelSelector)
 	if err != nil || selector.Empty() {
-		return nil, engine.Invalid("the prerequisites' selector is %q: give the labels of their pods, such as name=tiller", pre.Selector)
+		return nil, engine.Invalid("the prerequisites' selector is %q: give the labels of their pods, such as name=tiller", pre.LabelSelector)
 	}
 	if err := cmp.Or(engine.CheckKey(record.KindRelease, key), engine.CheckSettings(&s)); err != nil {
 		return nil, err

@@ -26,7 +26,7 @@ import (
 	"github.com/davit/davit/storage"
 )
 
-// Engine is what davit.Client is made of. It has no exported field, since that type is defined as this one.
+// Engine is what davit.Client is made of.
 type Engine struct {
 	cluster  *kube.Cluster
 	settings opt.Settings

@@ -23,7 +23,7 @@ func (e *Engine) Import(ctx context.Context, history []*release.Release) error {
 	if err != nil {
 		return err
 	}
-	r, err := e.newRun(Request{Key: history[0].Key(), Operation: "import", Settings: e.settings})
+	r, err := e.newRun(Request{Key: history[0].Key(), Operation: release.OperationImport, Settings: e.settings})
 	if err == nil {
 		err = errors.WithMessagef(r.importHistory(ctx, history), "import %s", r.key)
 	}

@@ -105,9 +105,9 @@ func (e *Engine) History(ctx context.Context, key release.Key) (history []releas
 
 // List returns the newest revision of each release that q selects.
 func (e *Engine) List(ctx context.Context, q release.Query) ([]release.Summary, error) {
-	selector, err := labels.Parse(q.Selector)
+	selector, err := labels.Parse(q.LabelSelector)
 	if err != nil {
-		return nil, Invalid("the selector %q: %v", q.Selector, err)
+		return nil, Invalid("the selector %q: %v", q.LabelSelector, err)
 	}
 	if q.Namespace != "" {
 		if err := CheckKey(record.KindRelease, release.Key{Namespace: q.Namespace, Name: "list"}); err != nil {

@@ -63,7 +63,7 @@ func TestWholeLife(t *testing.T) {
 	_, err = w.client.Get(t.Context(), w.key, 9)
 	require.ErrorIs(t, err, release.ErrNotFound)
 	for selector, want := range map[string]int{"team=shop": 1, "team=other": 0} {
-		found, err := w.client.List(t.Context(), release.Query{Namespace: w.key.Namespace, Selector: selector})
+		found, err := w.client.List(t.Context(), release.Query{Namespace: w.key.Namespace, LabelSelector: selector})
 		require.NoError(t, err)
 		assert.Len(t, found, want, selector)
 	}
