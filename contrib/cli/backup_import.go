@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"os"
-
-	"github.com/pkg/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit/backup"
@@ -17,14 +14,9 @@ func (a *app) backupImportCommand() *cobra.Command {
 	}
 	flags := newSaveFlags(cmd)
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, args []string) error {
-		archive := cmd.InOrStdin()
-		if args[1] != stream {
-			f, err := os.Open(args[1])
-			if err != nil {
-				return errors.WithStack(err)
-			}
-			defer func() { _ = f.Close() }()
-			archive = f
+		archive, err := s.input(args[1])
+		if err != nil {
+			return err
 		}
 		return flags.save(s, func(opts ...backup.SaveOption) (*backup.Info, error) { return b.Import(s.ctx, archive, opts...) })
 	})

@@ -38,8 +38,8 @@ An object that exists and differs is left alone without --overwrite. It can be r
 		show(s.out, struct {
 			*backup.Report
 			problem
-		}{report, problemOf(err)}, func() { s.out.restored(report, bool(flags.dryRun)) })
-		if len(report.Releases) > 0 && !bool(flags.dryRun) {
+		}{report, problemOf(err)}, func() { s.out.restored(report, flags.dryRun) })
+		if len(report.Releases) > 0 && !flags.dryRun {
 			s.warnIfExposed("records", s.records())
 		}
 		differs := slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Differs })

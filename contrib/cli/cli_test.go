@@ -27,11 +27,12 @@ func TestMountedUnderAnotherProgram(t *testing.T) {
 	version := func(value string) manifest.Source {
 		return manifest.YAML([]byte(configMap("a", value) + "\n---\n" + deployment("web", testcluster.ImageHeld)))
 	}
-	plain := online(t)
+	plain, records := online(t), storage.Memory()
 	u := plain.mounted(
 		cli.WithName("server"), cli.WithRelease("shop"), cli.WithSource(version("default")), cli.WithNamedSource("beta", version("beta")),
-		cli.WithTransform(manifest.Labels(map[string]string{"vendor": "acme"})), cli.WithStorage(storage.Memory()),
-		cli.WithClientOptions(davit.WithMaxHistory(3), davit.WithDescription("by acme")), cli.WithDeployOptions(davit.WithWait(false)),
+		cli.WithTransform(manifest.Labels(map[string]string{"vendor": "acme"})), cli.WithStorage(records),
+		cli.WithClientOptions(davit.WithMaxHistory(3), davit.WithDescription("by acme")),
+		cli.WithDeployOptions(davit.WithWait(false), davit.WithAnnotations(map[string]string{"by": "acme"})),
 	)
 	tree := u.tree
 	u.tree = func() *cobra.Command {
@@ -45,26 +46,36 @@ func TestMountedUnderAnotherProgram(t *testing.T) {
 	assert.Equal(t, "default", u.live("a", "key"))
 	assert.Contains(t, u.ok("get", "manifest").stdout, "vendor: acme")
 	assert.NotContains(t, u.fails("Hint: acme server upgrade", "install", "shop", "beta").stderr, "Usage")
+	alone := plain.mounted(cli.WithRelease("shop"), cli.WithStorage(records))
+	alone.tree = justCommand(alone.tree, "install")
+	assert.NotContains(t, alone.fails("already exists", "install", chart).stderr, "Hint", "there is no upgrade to point to")
+	assert.Contains(t, u.ok("install", "--help").stdout, "Without NAME, the release is shop.")
 	assert.Contains(t, u.ok("upgrade", "shop", "beta", "--description", "by me").stdout, "DESCRIPTION: by me")
 	u.fails("timed out", "upgrade", "shop", "beta", "--description", "by me", "--wait", "--timeout", "3s")
 	u.ok("upgrade", "shop", u.app(configMap("a", "own")))
 	u.ok("rollback", "2")
 	assert.Equal(t, "beta", u.live("a", "key"))
 	assert.Equal(t, "2 superseded, 3 superseded, 4 deployed", u.history())
+	assert.Contains(t, u.ok("backup", "create", "x", "--release", "shop", "--dry-run", "-o", "json").stdout, `"by": "acme"`)
 	plain.fails("there is no release", "history", "shop")
 	u.fails("unknown flag", "list", "--kubeconfig", "x")
 	u.fails("unknown command", "nonsense")
 	u.ok("uninstall")
 }
 
+// justCommand returns a tree that offers one command of another.
+func justCommand(tree func() *cobra.Command, name string) func() *cobra.Command {
+	return func() *cobra.Command {
+		root := &cobra.Command{Use: "acme"}
+		root.AddCommand(slices.DeleteFunc(slices.Clone(tree().Commands()), func(c *cobra.Command) bool { return c.Name() != name })...)
+		return root
+	}
+}
+
 func TestCommandsMountedWithoutTheirRoot(t *testing.T) {
 	t.Parallel()
 	u := offline(t)
-	u.tree = func() *cobra.Command {
-		root := &cobra.Command{Use: "acme"}
-		root.AddCommand(slices.Clone(cli.New(cli.WithRelease("shop")).Commands())...)
-		return root
-	}
+	u.tree = justCommand(func() *cobra.Command { return cli.New(cli.WithRelease("shop")) }, "template")
 	assert.Regexp(t, `(?s)namespace: there\n.*name: shop\n`, u.ok("template", chart, "-n", "there").stdout)
 }
 

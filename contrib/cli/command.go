@@ -2,7 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/pkg/errors"
 	"github.com/spf13/cobra"
@@ -15,14 +17,15 @@ func (a *app) command(cmd *cobra.Command, run func(s *session, args []string) er
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if a.flags.timeout <= 0 {
-			return usageError(cmd, errors.Errorf("--timeout is %s: it must be positive", a.flags.timeout))
+		if err := a.checkFlags(cmd); err != nil {
+			return usageError(cmd, err)
 		}
 		s := a.newSession(cmd, cmd.ErrOrStderr())
 		defer s.close()
 		err := run(s, args)
 		switch {
 		case s.out.err != nil && (err == nil || errors.Is(err, ErrChanges)):
+			cmd.SilenceErrors = errors.Is(s.out.err, syscall.EPIPE) // the reader has seen enough
 			return errors.Wrap(s.out.err, "writing the result")
 		case errors.Is(err, ErrChanges):
 			cmd.SilenceErrors = true
@@ -32,6 +35,19 @@ func (a *app) command(cmd *cobra.Command, run func(s *session, args []string) er
 	}
 	cmd.Flags().SetNormalizeFunc(helmSpelling)
 	return terse(cmd)
+}
+
+func (a *app) checkFlags(cmd *cobra.Command) error {
+	if a.flags.timeout <= 0 {
+		return errors.Errorf("--timeout is %s: it must be positive", a.flags.timeout)
+	}
+	// A script's unset variable must not turn off a safeguard, or widen a selection.
+	for _, name := range []string{"plan-digest", "backup", "release", "kinds"} {
+		if flag := cmd.LocalFlags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == flag.DefValue {
+			return errors.Errorf("--%s is empty: give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }
 
 // group returns a command that only holds others. Left to cobra, a misspelt one of those would be a success.
@@ -66,16 +82,34 @@ func usageError(cmd *cobra.Command, err error) error {
 // between checks the number of arguments.
 func between(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
+		stray := strayValue(cmd, args)
 		switch {
 		case len(args) < least:
 			return usageError(cmd, errors.Errorf("too few arguments: the usage is %s", cmd.UseLine()))
-		case len(args) > most && (args[len(args)-1] == "true" || args[len(args)-1] == "false"):
-			return usageError(cmd, errors.New("too many arguments: a switch takes its value after =, as in --wait=false"))
+		case len(args) > least && stray != "":
+			return usageError(cmd, errors.Errorf("a switch takes its value after =, as in %s", stray))
 		case len(args) > most:
 			return usageError(cmd, errors.Errorf("too many arguments: the usage is %s", cmd.UseLine()))
 		}
 		return nil
 	}
+}
+
+// strayValue returns --FLAG=VALUE if one of args looks meant as the value of a switch. Where arguments are
+// optional, "--wait false" would otherwise deploy a release named false.
+func strayValue(cmd *cobra.Command, args []string) (meant string) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.NoOptDefVal == "" || strings.Trim(flag.Value.String(), "[]") != flag.NoOptDefVal {
+			return
+		}
+		words := map[string][]string{"adopt": {"none", "unowned", "all"}, "dry-run": {"none"}, "wait": {"watcher", "legacy"}}[flag.Name]
+		for _, word := range append(words, "true", "false") {
+			if slices.Contains(args, word) {
+				meant = "--" + flag.Name + "=" + word
+			}
+		}
+	})
+	return meant
 }
 
 // onRelease makes cmd a command whose argument is a release's name, unless the program has given one.
@@ -96,9 +130,14 @@ func (a *app) onSource(cmd *cobra.Command, run func(s *session, name, location s
 	default:
 		cmd.Use, cmd.Args = cmd.Use+" "+a.nameUsage()+" SOURCE", between(a.namesNeeded()+1, 2)
 	}
-	cmd.Long += "\n\n" + sourceHelp
+	if cmd.Long += "\n\n" + sourceHelp; embedded {
+		cmd.Long += "\nWithout SOURCE, the one that is built in is used."
+	}
 	if names := a.sourceNames(); len(names) > 0 {
 		cmd.Long += "\nThese are built in: " + strings.Join(names, ", ") + "."
+	}
+	if a.release != "" {
+		cmd.Long += "\nWithout NAME, the release is " + a.release + "."
 	}
 	if cmd.ValidArgsFunction = a.complete(releaseNames, a.completeSource); a.release != "" && !embedded {
 		cmd.ValidArgsFunction = a.completeSource
@@ -135,6 +174,8 @@ func helmSpelling(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return "context"
 	case "rollback-on-failure":
 		return "atomic"
+	case "take-ownership":
+		return "adopt"
 	case "force-replace":
 		return "force"
 	case "reset-then-reuse-values":
@@ -145,15 +186,16 @@ func helmSpelling(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(name)
 }
 
-// sibling returns how to call another command of the tree that cmd is in, whatever it is mounted under.
-func sibling(cmd *cobra.Command, name string) string {
+// sibling says how to call another command of the tree that cmd is in, and what that does. It returns nothing if the
+// program has not mounted that command.
+func sibling(cmd *cobra.Command, name, does string) string {
 	first, _, _ := strings.Cut(name, " ")
 	for parent := cmd.Parent(); parent != nil; parent = parent.Parent() {
 		for _, c := range parent.Commands() {
 			if c.Name() == first {
-				return parent.CommandPath() + " " + name
+				return parent.CommandPath() + " " + name + " " + does
 			}
 		}
 	}
-	return name
+	return ""
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/cli"
 	"github.com/davit/davit/internal/testcluster"
+	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
 )
@@ -61,7 +62,8 @@ func TestWaitFlags(t *testing.T) {
 	u := online(t)
 	held := u.app(deployment("web", testcluster.ImageHeld))
 	u.ok("install", "web", held, "--wait=false")
-	u.fails("Hint: --timeout", "upgrade", "web", held, "--timeout", "3s")
+	u.ok("upgrade", "web", held, "--wait=hookOnly")
+	u.fails("Hint: --timeout", "upgrade", "web", held, "--timeout", "3s", "--wait=watcher")
 	u.ok("install", "job", u.app(`{apiVersion: batch/v1, kind: Job, metadata: {name: job},
   spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: `+testcluster.ImageHeld+`}]}}}}`), "--wait-for-jobs=false")
 }
@@ -140,6 +142,11 @@ func TestBadUsage(t *testing.T) {
 		"get everything web":                 `unknown command "everything"`,
 		"install web":                        "davit install NAME SOURCE",
 		"install web app --wait false":       "as in --wait=false",
+		"uninstall web --plan-digest=":       "--plan-digest is empty",
+		"upgrade web app --backup=":          "--backup is empty",
+		"backup create x --release=":         "--release is empty",
+		"uninstall web --ignore-not-found":   "no cluster is configured",
+		"rollback web --take-ownership":      "no cluster is configured",
 		"list --nope":                        "Hint: see davit list --help",
 		"list -o xml":                        "use table, json or yaml",
 		"install web app --dry-run=maybe":    "use true, false",
@@ -160,6 +167,30 @@ func TestBadUsage(t *testing.T) {
 		"list --kubeconfig no/such":          "no/such",
 	} {
 		assert.Empty(t, u.fails(want, strings.Fields(args)...).stdout, args)
+	}
+}
+
+func TestValueOfASwitchIsNotTakenForAName(t *testing.T) {
+	t.Parallel()
+	u := offline(t)
+	u.tree = func() *cobra.Command { return cli.New(cli.WithRelease("shop"), cli.WithSource(manifest.YAML(nil))) }
+	u.fails("as in --wait=false", "install", "--wait", "false")
+	u.fails("as in --adopt=all", "upgrade", "--adopt", "all")
+	u.fails("as in --allow-data-loss=false", "uninstall", "--allow-data-loss", "false")
+	u.fails("no cluster is configured", "upgrade", "all", "--adopt=all", "--atomic")
+}
+
+func TestMisplacedPasswordIsNotQuotedBack(t *testing.T) {
+	t.Parallel()
+	for arg, want := range map[string]string{
+		"postgres://me:hunter2@db/x":            "postgres://me:xxxxx@db/x",
+		"postgres://db/x?sslpassword=hunter2":   "sslpassword=xxxxx",
+		"https://hunter2@host/x":                "https://xxxxx@host/x",
+		"db.password=hunter2":                   "db.password=xxxxx",
+		"oci://me:hunter2@host/chart@sha256:ab": "oci://me:xxxxx@",
+		"oci://host:5000/chart@sha256:ab":       "oci://host:5000/chart@sha256:ab",
+	} {
+		assert.NotContains(t, offline(t).fails(want, "template", arg, chart).stderr, "hunter2")
 	}
 }
 

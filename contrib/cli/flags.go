@@ -75,19 +75,22 @@ func addChoice(cmd *cobra.Command, set *pflag.FlagSet, value *string, name, shor
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// dryRunValue is a switch that also takes the words of kubectl and Helm. Every dry run asks the server.
-type dryRunValue bool
+// worded is a switch that also takes the words which kubectl and Helm have for on and off.
+type worded struct {
+	value   *bool
+	on, off []string
+}
 
-func (d *dryRunValue) String() string { return strconv.FormatBool(bool(*d)) }
-func (*dryRunValue) Type() string     { return "bool" }
-func (*dryRunValue) IsBoolFlag() bool { return true }
+func (w worded) String() string { return strconv.FormatBool(*w.value) }
+func (worded) Type() string     { return "bool" }
+func (worded) IsBoolFlag() bool { return true }
 
-func (d *dryRunValue) Set(word string) error {
+func (w worded) Set(word string) error {
 	on, err := strconv.ParseBool(word)
-	if err != nil && word != "client" && word != "server" && word != "none" {
-		return errors.New("use true, false, client, server or none")
+	if err != nil && !slices.Contains(w.on, word) && !slices.Contains(w.off, word) {
+		return errors.Errorf("use %s", alternatives(slices.Concat([]string{"true", "false"}, w.on, w.off)))
 	}
-	*d = dryRunValue(on || word == "client" || word == "server")
+	*w.value = on || slices.Contains(w.on, word)
 	return nil
 }
 
@@ -96,7 +99,7 @@ func (d *dryRunValue) Set(word string) error {
 type runFlags struct {
 	cmd    *cobra.Command
 	makers map[string]func() davit.DeployOption
-	dryRun dryRunValue
+	dryRun bool
 	diff   bool
 }
 
@@ -121,14 +124,16 @@ func (f *runFlags) given() (opts []davit.DeployOption) {
 }
 
 func (f *runFlags) withDryRun() *runFlags {
-	f.cmd.Flags().VarPF(&f.dryRun, "dry-run", "", "check and show what would be done, and change nothing").NoOptDefVal = "true"
-	f.makers["dry-run"] = func() davit.DeployOption { return davit.WithDryRun(bool(f.dryRun)) }
+	f.cmd.Flags().VarPF(worded{&f.dryRun, []string{"client", "server"}, []string{"none"}},
+		"dry-run", "", "check and show what would be done, and change nothing").NoOptDefVal = "true"
+	f.makers["dry-run"] = func() davit.DeployOption { return davit.WithDryRun(f.dryRun) }
 	return f
 }
 
 func (f *runFlags) withWait() *runFlags {
 	set := f.cmd.Flags()
-	on := set.Bool("wait", true, "wait until objects are ready, or gone")
+	on := new(true)
+	set.VarPF(worded{on, []string{"watcher", "legacy"}, []string{"hookOnly"}}, "wait", "", "wait until objects are ready, or gone").NoOptDefVal = "true"
 	f.makers["wait"] = func() davit.DeployOption { return davit.WithWait(*on) }
 	bind(f, set.Bool, "wait-for-jobs", true, func(jobs bool) davit.Option { return davit.WithWait(*on, wait.WithJobs(jobs)) },
 		"wait until Jobs have completed")

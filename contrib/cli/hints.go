@@ -32,11 +32,18 @@ func (f *failure) Error() string {
 	return redact(clean(strings.Join(append([]string{f.err.Error()}, f.hints...), "\nHint: ")))
 }
 
-// redact hides the password of each URL in text. The drivers and sources never print one, but an argument in the
-// wrong place is quoted back by whatever refuses it.
+// redact hides the password or token of each URL in text. The drivers and sources never print one, but an argument
+// in the wrong place is quoted back by whatever refuses it.
 func redact(text string) string {
-	text = regexp.MustCompile(`(://[^\s/:@]*:)[^\s"]*@`).ReplaceAllString(text, "${1}xxxxx@")
-	return regexp.MustCompile(`([?&]password=)[^\s"&]*`).ReplaceAllString(text, "${1}xxxxx")
+	text = regexp.MustCompile(`://[^\s/:@]*:[^\s"]*@(sha\d+:)?`).ReplaceAllStringFunc(text, func(login string) string {
+		user, rest, _ := strings.Cut(login[len("://"):], ":")
+		if strings.HasSuffix(rest, ":") && strings.Count(rest, "@") == 1 { // HOST:PORT/NAME@DIGEST
+			return login
+		}
+		return "://" + user + ":xxxxx" + rest[strings.LastIndex(rest, "@"):]
+	})
+	text = regexp.MustCompile(`((?:https?|oci)://)[^\s/:@"]+@`).ReplaceAllString(text, "${1}xxxxx@")
+	return regexp.MustCompile(`(?i)((?:password|token)=)[^\s"&]*`).ReplaceAllString(text, "${1}xxxxx")
 }
 
 func unready(err error) []wait.Status {
@@ -64,7 +71,7 @@ func explain(cmd *cobra.Command, err error) error {
 		applies    bool
 		flag, text string
 	}{
-		{is(release.ErrOwnership) && says("Helm release"), "adopt", sibling(cmd, "import helm NAME") + " takes over a Helm release with its history"},
+		{is(release.ErrOwnership) && says("Helm release"), "adopt", sibling(cmd, "import helm NAME", "takes over a Helm release with its history")},
 		{is(release.ErrOwnership) && says("adoption of unowned"), "adopt", "--adopt takes over objects that no release holds"},
 		{is(release.ErrOwnership) && says("adoption of all"), "adopt", "--adopt=all takes objects from other releases"},
 		{is(release.ErrOwnership) && says("overwrite the owner"), "owner", "--owner names the owner to run as, and --overwrite-owner takes the release from it"},
@@ -74,14 +81,14 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(release.ErrInvalid) && says("ask for it to be created"), "create-namespace", "--create-namespace creates it"},
 		{is(release.ErrInvalid) && says("turn preflight off"), "preflight", "--preflight=false turns it off"},
 		{is(release.ErrNotFound) && says("upgrade to install"), "install", "--install installs a release that is missing"},
-		{is(release.ErrExists) && cmd.Name() == "install", "", sibling(cmd, "upgrade") + " changes it, and with --install also installs it where it is missing"},
+		{is(release.ErrExists) && cmd.Name() == "install", "", sibling(cmd, "upgrade", "changes it, and with --install also installs it where it is missing")},
 		{is(release.ErrExists), "existing", "--existing replace, or --existing merge, writes over it"},
 		{is(backup.ErrPartial), "allow-partial", "--allow-partial saves the rest, and marks the backup as partial"},
 		{is(rollback.ErrUnknownRevision), "to-revision", "--list prints the revisions"},
 		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
 		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
-		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback") + " returns to the last good revision, as --atomic does by itself"},
+		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback", "returns to the last good revision, as --atomic does by itself")},
 		{is(context.DeadlineExceeded) && locked == nil && !is(kube.ErrUnreachable), "", "--timeout gives it longer"},
 		{is(storage.ErrDecrypt) && !says("no key was given"), "", "--key-file must hold the key that it was written with, and be left out if there was none"},
 		{is(storage.ErrDecrypt) && says("no key was given"), "", "give --key-file; beside --backup-storage it is for the records only if --storage names their place too, as in --storage secrets"},
@@ -90,7 +97,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{says("unknown authority") && !is(kube.ErrUnreachable), "ca-file", "--ca-file names the authority to trust"},
 		{says("credential") && !is(kube.ErrUnreachable) || says("status code 401") || says("401 Unauthorized"), "creds", "--creds logs in to a registry or repository"},
 	} {
-		if h.applies && (h.flag == "" || has(h.flag)) {
+		if h.applies && h.text != "" && (h.flag == "" || has(h.flag)) {
 			f.hints = append(f.hints, h.text)
 		}
 	}

@@ -16,31 +16,56 @@ const (
 	maxInputBytes = 128 << 20
 )
 
-// read returns the contents of a file or of the standard input, and the name for messages.
-func (s *session) read(path string) (name string, data []byte, err error) {
+// input opens a file, or the standard input, until the session ends. Stopping the command ends a read of it.
+func (s *session) input(path string) (io.Reader, error) {
 	if path == stream {
-		data, err = s.readStdin()
-		return stdinName, data, errors.WithMessage(err, stdinName)
+		return stoppable{s.ctx, s.cmd.InOrStdin()}, nil
 	}
-	data, err = readFile(path, maxInputBytes)
-	return path, data, err
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	s.closers = append(s.closers, func() { _ = f.Close() })
+	return stoppable{s.ctx, f}, nil
 }
 
-// readStdin gives up when the command is stopped. No read can be interrupted, so that one is left to end by itself.
-func (s *session) readStdin() ([]byte, error) {
-	var data []byte
-	in, done := s.cmd.InOrStdin(), make(chan error, 1)
-	go func() {
-		var err error
-		data, err = readAll(in, maxInputBytes)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return data, err
-	case <-s.ctx.Done():
-		return nil, context.Cause(s.ctx)
+// read returns the contents of a file or of the standard input, and the name for messages.
+func (s *session) read(path string) (name string, data []byte, _ error) {
+	if name = path; path == stream {
+		name = stdinName
 	}
+	in, err := s.input(path)
+	if err != nil {
+		return name, nil, err
+	}
+	data, err = readAll(in, maxInputBytes)
+	return name, data, errors.WithMessage(err, name)
+}
+
+// stoppable is a reader that gives up when ctx ends.
+type stoppable struct {
+	ctx context.Context
+	in  io.Reader
+}
+
+func (r stoppable) Read(p []byte) (n int, err error) {
+	// Closing ends a read of most things, but not of a terminal or an inherited pipe.
+	if closer, ok := r.in.(io.Closer); !awaitInput(r.ctx, r.in) && ok {
+		defer context.AfterFunc(r.ctx, func() { _ = closer.Close() })()
+	}
+	if r.ctx.Err() == nil {
+		n, err = r.in.Read(p)
+	}
+	if r.ctx.Err() != nil {
+		return n, context.Cause(r.ctx)
+	}
+	return n, err
+}
+
+// readOnce reports whether path names what can be read only once, as the shell's <(command) does.
+func readOnce(path string) bool {
+	info, err := os.Stat(path)
+	return path == stream || err == nil && !info.IsDir() && !info.Mode().IsRegular()
 }
 
 func readFile(path string, limit int64) ([]byte, error) {

@@ -69,12 +69,22 @@ func encode[T any](p *printer, format string, value T) {
 	err := encoder.Encode(value)
 	data := escapeControls(buffer.String())
 	if err == nil && format != formatJSON {
-		data, err = yaml.JSONToYAML(data)
+		data, err = toYAML(data)
 	}
 	if err != nil {
 		p.err = errors.WithStack(err)
 	}
 	_, _ = p.Write(data)
+}
+
+// toYAML leaves a document in JSON's notation, which is YAML too, where the encoder would fall short: it writes the
+// key "<<" as a merge, and does not escape all that a terminal obeys.
+func toYAML(data []byte) ([]byte, error) {
+	block, err := yaml.JSONToYAML(data)
+	if bytes.Contains(data, []byte(`"<<":`)) || bytes.ContainsFunc(block, func(r rune) bool { return r >= '\x7f' && obeyed(r) }) {
+		return data, nil
+	}
+	return block, errors.WithStack(err)
 }
 
 // escapeControls escapes the control characters that package json lets through, which changes no value.

@@ -170,7 +170,7 @@ func TestUsersTextCannotDriveTheTerminal(t *testing.T) {
 	outputs = append(outputs, u.exits(1, "install", "web", text), u.exits(1, "list", "--"+text))
 	for _, out := range outputs {
 		assert.Contains(t, out.stdout+out.stderr, "one")
-		assert.False(t, strings.ContainsAny(out.stdout+out.stderr, "\x1b\a\r\u009b\x7f"), "%q", out.stdout+out.stderr)
+		assert.False(t, strings.ContainsAny(out.stdout+out.stderr, "\x1b\a\r\u009b\x7f\u202e"), "%q", out.stdout+out.stderr)
 	}
 	assert.Contains(t, u.ok("history", "web").stdout, "one two three four\n")
 	assert.Equal(t, text, decode[[]release.Summary](t, u.ok("history", "web", "-o", "json"))[0].Description, "JSON loses nothing")

@@ -111,7 +111,7 @@ func (s *session) open(name string, opts ...davit.ClientOption) (*davit.Client, 
 // openToChange is open for a command that writes records, unless it is a dry run.
 func (s *session) openToChange(name string, f *runFlags) (*davit.Client, release.Key, error) {
 	client, key, err := s.open(name, only[davit.ClientOption](f.given())...)
-	if err == nil && !bool(f.dryRun) {
+	if err == nil && !f.dryRun {
 		s.warnIfExposed("records", s.records())
 	}
 	return client, key, err
@@ -123,7 +123,8 @@ func (s *session) newClient(driver storage.Driver, extra ...davit.ClientOption) 
 	if err != nil {
 		return nil, err
 	}
-	opts := slices.Concat([]davit.ClientOption{davit.WithEvents(s.progress.event)}, s.clientOptions, only[davit.ClientOption](s.timeouts()), extra)
+	opts := slices.Concat([]davit.ClientOption{davit.WithEvents(s.progress.event)}, s.clientOptions,
+		only[davit.ClientOption](slices.Concat(s.deployOptions, s.timeouts())), extra)
 	if driver != nil {
 		opts = append(opts, davit.WithStorage(driver))
 	}

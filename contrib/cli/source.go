@@ -24,6 +24,9 @@ const sourceHelp = `SOURCE is a file or folder of manifests, - for the standard 
 Timoni module, kustomization or Compose file. They are told apart by their files, or
 at oci://HOST/NAME by their media type. With --repo, SOURCE is a chart's name.`
 
+// maxComposeBytes is the limit of package compose.
+const maxComposeBytes = 1 << 20
+
 // sourceKind is a kind of source, as messages name it.
 type sourceKind string
 
@@ -45,6 +48,9 @@ type sourceFlags struct {
 	profiles                          []string
 	// transport is nil for the default.
 	transport http.RoundTripper
+	// pipeName is set if SOURCE can be read only once, and piped is then what it held.
+	pipeName string
+	piped    []byte
 }
 
 func newSourceFlags(cmd *cobra.Command) *sourceFlags {
@@ -86,10 +92,7 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 	if err := checkFlagsFit(s, kind); err != nil {
 		return nil, nil, err
 	}
-	src, err := f.source(s, kind, location)
-	if err != nil {
-		return nil, nil, err
-	}
+	src := f.source(s, kind, location)
 	if len(s.transformers) > 0 {
 		src = manifest.Transform(src, s.transformers...)
 	}
@@ -129,8 +132,8 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 		return kindBuiltIn, nil
 	case location == "":
 		return "", errors.New("SOURCE is empty")
-	case location == stream:
-		return kindManifests, nil
+	case f.repo == "" && readOnce(location):
+		return f.readPipe(s, location)
 	case strings.HasPrefix(location, "oci://"):
 		ctx, cancel := s.bounded()
 		defer cancel()
@@ -142,7 +145,7 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 	case f.repo != "", helm.Detect(location):
 		return kindChart, nil
 	case strings.Contains(location, "://"):
-		return "", errors.Errorf("%s is neither oci:// nor a chart's archive: for a chart repository, give it as --repo and the chart's name as SOURCE", location)
+		return "", errors.New("the URL is neither oci:// nor a chart's archive: for a chart repository, give it as --repo and the chart's name as SOURCE")
 	case timoni.Detect(location):
 		return kindModule, nil
 	case kustomize.Detect(location):
@@ -152,6 +155,17 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 	}
 	if _, err := os.Stat(location); errors.Is(err, os.ErrNotExist) {
 		return "", errors.Errorf("%s: no such file or directory (a chart in a repository needs --repo)", location)
+	}
+	return kindManifests, nil
+}
+
+// readPipe reads a source that has no file name to go by, and tells its kind by its text.
+func (f *sourceFlags) readPipe(s *session, location string) (_ sourceKind, err error) {
+	if f.pipeName, f.piped, err = s.read(location); err != nil || len(f.piped) > maxComposeBytes {
+		return kindManifests, err
+	}
+	if top, err := manifest.ParseValues(f.pipeName, f.piped); err == nil && top["kind"] == nil && (top["services"] != nil || top["include"] != nil) {
+		return "", errors.Errorf("%s is a Compose file, which is not read from a pipe: save it, and give its path", f.pipeName)
 	}
 	return kindManifests, nil
 }
@@ -171,30 +185,32 @@ func checkFlagsFit(s *session, kind sourceKind) error {
 	return nil
 }
 
-func (f *sourceFlags) source(s *session, kind sourceKind, location string) (manifest.Source, error) {
+func (f *sourceFlags) source(s *session, kind sourceKind, location string) manifest.Source {
 	switch {
 	case kind == kindBuiltIn:
-		return s.sources[location], nil
+		return s.sources[location]
 	case kind == kindChart:
-		return helm.Chart(location, f.chartOptions()...), nil
+		return helm.Chart(location, f.chartOptions()...)
 	case kind == kindModule:
-		return timoni.Module(location, f.moduleOptions()...), nil
+		return timoni.Module(location, f.moduleOptions()...)
 	case kind == kindKustomize:
-		return kustomize.Path(location), nil
+		return kustomize.Path(location)
 	case kind == kindCompose:
 		opts := []compose.Option{compose.WithEnvironment(os.Environ())}
 		if len(f.profiles) > 0 {
 			opts = append(opts, compose.WithProfiles(f.profiles...))
 		}
-		return compose.Path(location, opts...), nil
-	case location != stream:
-		return manifest.Path(location), nil
+		return compose.Path(location, opts...)
+	case f.pipeName == "":
+		return manifest.Path(location)
 	}
-	name, data, err := s.read(stream)
 	return manifest.SourceFunc(func(context.Context, manifest.Input) (*manifest.Bundle, error) {
-		objects, warnings, err := manifest.Parse(name, data)
+		objects, warnings, err := manifest.Parse(f.pipeName, f.piped)
+		if len(objects) == 0 { // as when the command before the pipe has failed
+			warnings = append(warnings, f.pipeName+" holds no object")
+		}
 		return &manifest.Bundle{Stages: []manifest.Stage{{Objects: objects}}, Warnings: warnings}, err
-	}), err
+	})
 }
 
 func (f *sourceFlags) chartOptions() []helm.Option {

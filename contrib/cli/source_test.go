@@ -41,7 +41,9 @@ func TestKindsOfSourceAreToldApart(t *testing.T) {
 	} {
 		assert.Contains(t, u.ok(append([]string{"template", "web"}, strings.Fields(args)...)...).stdout, want, args)
 	}
+	assert.Contains(t, u.typing("").ok("template", "web", "-", "--create-namespace").stderr, "<stdin> holds no object")
 	u.typing("name: web").fails("<stdin>:1", "template", "web", "-")
+	u.typing("services: {web: {image: piped}}").fails("<stdin> is a Compose file", "template", "web", "-")
 }
 
 func TestTemplatePrintsDocumentsThatLoadAgain(t *testing.T) {
@@ -61,6 +63,17 @@ func TestTemplatePrintsDocumentsThatLoadAgain(t *testing.T) {
 	assert.Contains(t, u.ok("template", "web", chart).stdout, "namespace: default")
 	assert.Contains(t, u.ok("template", "web", chart, "-n", "shop").stdout, "namespace: shop")
 	assert.Contains(t, u.ok("template", "web", chart, "--api-versions", "example.com/v1").stdout, "apis: true true")
+}
+
+func TestYAMLOutputKeepsOddTextAsItIs(t *testing.T) {
+	t.Parallel()
+	for key, value := range map[string]string{"<<": "no merge", "key": "one \u202eowt"} {
+		out := offline(t).typing(fmt.Sprintf("{apiVersion: example.com/v1, kind: Sign, metadata: {name: a}, spec: {%q: %q}}", key, value)).ok("template", "web", "-")
+		assert.NotContains(t, out.stdout, "\u202e")
+		objects, _, err := manifest.Parse("output", []byte(out.stdout))
+		require.NoError(t, err)
+		assert.Equal(t, map[string]any{key: value}, objects[0].Object["spec"])
+	}
 }
 
 func TestValuesFromFilesAndFlags(t *testing.T) {

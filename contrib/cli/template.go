@@ -37,7 +37,8 @@ Secrets are printed as they are.`,
 	noHooks := set.Bool("no-hooks", false, "leave the hooks out")
 	skipCRDs := set.Bool("skip-crds", false, "leave the CRDs out")
 	includeCRDs := set.Bool("include-crds", true, "print the CRDs")
-	set.Lookup("include-crds").Hidden = true
+	set.Bool("create-namespace", false, "has no effect, as in Helm")
+	set.Lookup("include-crds").Hidden, set.Lookup("create-namespace").Hidden = true, true
 	return a.onSource(cmd, func(s *session, name, location string) error {
 		if len(name) > maxNameLength || len(validation.IsDNS1123Label(name)) > 0 {
 			return errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits and dashes", name, maxNameLength)

@@ -52,7 +52,7 @@ For a workload of a release this is drift, which the next upgrade mends.`,
 		}
 		res, err := rollback.New(client).Workload(s.ctx, refs[0], *revision, only[davit.Option](s.options(flags))...)
 		if res != nil {
-			s.out.undone(res, bool(flags.dryRun), err)
+			s.out.undone(res, flags.dryRun, err)
 		}
 		return err
 	})

@@ -25,6 +25,8 @@ a keep mark always. A release that is not installed is no failure.`,
 	flags, set := newRunFlags(cmd).forRun(), cmd.Flags()
 	keepHistory := set.Bool("keep-history", false, "keep the revisions, so that a rollback can bring the release back")
 	keepObjects := set.Bool("keep-objects", false, "only forget the release: delete no object, and run no hook")
+	set.Bool("ignore-not-found", true, "take a release that is not installed for uninstalled")
+	set.Lookup("ignore-not-found").Hidden = true
 	cascade := "background"
 	addChoice(cmd, set, &cascade, "cascade", "", "`how` to delete what the objects own, such as pods", "background", "foreground", "orphan")
 	return a.onRelease(cmd, func(s *session, name string) error {

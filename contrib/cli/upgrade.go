@@ -58,7 +58,7 @@ func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgra
 	case f.reuseValues:
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reuse))
 	}
-	if f.backup != "" && !bool(f.run.dryRun) {
+	if f.backup != "" && !f.run.dryRun {
 		where, err := s.backupOptions()
 		if err != nil {
 			return d.key, nil, err

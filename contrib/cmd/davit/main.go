@@ -14,7 +14,13 @@ import (
 
 func main() {
 	// The first signal stops the run, which records its outcome and unlocks. A second one kills.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	stoppers := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stoppers = append(stoppers, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stoppers...)
 	context.AfterFunc(ctx, stop)
+	// A reader that leaves, such as head, must not kill a run halfway.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	os.Exit(cli.ExitCode(cli.New().ExecuteContext(ctx)))
 }

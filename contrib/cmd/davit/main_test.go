@@ -97,6 +97,19 @@ func TestSignalStopsARunCleanly(t *testing.T) {
 	}
 }
 
+func TestRunOutlivesTheReaderOfItsProgress(t *testing.T) {
+	t.Parallel()
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	defer func() { _ = writer.Close() }()
+	cmd := davit(t, env.Get(t).Kubeconfig(t), "install", "web", "-", "-n", env.Get(t).Namespace(t), "--wait=false")
+	cmd.Stderr = writer
+	out, err := cmd.Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(out), "STATUS: deployed")
+}
+
 func TestSecondSignalKills(t *testing.T) {
 	t.Parallel()
 	cluster := env.Get(t)
