@@ -69,7 +69,7 @@ type Summary struct {
 	Operation Operation `json:"operation"`
 	// RolledBackTo is the revision whose contents a rollback brought back.
 	RolledBackTo int       `json:"rolledBackTo,omitempty"`
-	Started      time.Time `json:"started"`
+	Started      time.Time `json:"started,omitzero"`
 	Finished     time.Time `json:"finished,omitzero"`
 	Description  string    `json:"description,omitempty"`
 	// Error says why a revision failed.
