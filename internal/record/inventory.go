@@ -58,11 +58,16 @@ type wireEntry struct {
 
 // WriteInventory stores an inventory as a blob.
 func WriteInventory(ctx context.Context, l *Lock[Release], inv Inventory) (Blob, error) {
+	return l.Write(ctx, inv.Encode)
+}
+
+// Encode writes the inventory's stored form.
+func (inv Inventory) Encode(w io.Writer) error {
 	wire := wireInventory{Entries: make([]wireEntry, 0, len(inv.Entries)), Values: inv.Values, ValuesOf: inv.ValuesOf}
 	for _, ref := range slices.SortedFunc(maps.Keys(inv.Entries), kube.Ref.Compare) {
 		wire.Entries = append(wire.Entries, wireEntry{ref.Group, ref.Kind, ref.Namespace, ref.Name, inv.Entries[ref]})
 	}
-	return l.Write(ctx, func(w io.Writer) error { return json.NewEncoder(w).Encode(wire) })
+	return json.NewEncoder(w).Encode(wire)
 }
 
 // ReadInventory returns the inventory that the head names, which is empty if there is none.
