@@ -8,8 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/davit/davit/internal/builtin"
 )
 
 // Verdict is a Check's answer.
@@ -23,8 +24,8 @@ type Check func(*unstructured.Unstructured) Verdict
 
 // Default judges an object by the rule for its kind. Custom resources go by their conditions and observed generation.
 //
-// It sees that object only. A Waiter knows more: it also reads a workload's pods, a pending claim's storage class,
-// and the definition of a custom resource that has no status yet.
+// It sees that object only. A Waiter knows more: it also reads a workload's pods and ReplicaSets, a pending claim's storage
+// class, and the definition of a custom resource that has no status yet.
 func Default(obj *unstructured.Unstructured) Verdict {
 	switch {
 	case obj == nil:
@@ -148,14 +149,10 @@ func ruleFor(kind schema.GroupKind) Check {
 	case kindAPIService:
 		return Condition("Available")
 	}
-	if isCustom(kind) {
+	if !builtin.Group(kind.Group) {
 		return customVerdict
 	}
 	return nil
-}
-
-func isCustom(kind schema.GroupKind) bool {
-	return !scheme.Scheme.IsGroupRegistered(kind.Group) && kind.String() != kindCRD && kind.String() != kindAPIService
 }
 
 func typed[T any](rule func(*T) Verdict) Check {

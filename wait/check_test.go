@@ -8,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/wait"
@@ -69,6 +72,16 @@ func TestDefault(t *testing.T) {
 	for _, check := range []wait.Check{wait.Default, wait.Exists, wait.Condition("Ready"), wait.Field("a", "b")} {
 		assert.Equal(t, wait.Absent, check(nil).State)
 	}
+}
+
+// Programs built on controller-runtime add their own kinds to client-go's scheme.
+func init() {
+	scheme.Scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "registered.test", Version: "v1", Kind: "Widget"}, &unstructured.Unstructured{})
+}
+
+func TestKindInTheSharedSchemeIsStillCustom(t *testing.T) {
+	obj := parse(t, `{apiVersion: registered.test/v1, kind: Widget, status: {conditions: [{type: Ready, status: "False"}]}}`)
+	assert.Equal(t, wait.Progressing, wait.Default(obj).State)
 }
 
 func TestField(t *testing.T) {

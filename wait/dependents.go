@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,10 +29,22 @@ type dependent struct {
 	kind, name string
 	uid, owner types.UID
 	troubles   []trouble
+	// at is when a pod was made, or an event last seen.
+	at time.Time
 	// labels and active are a pod's, and template is a ReplicaSet's.
 	labels   map[string]string
 	active   bool
 	template map[string]any
+}
+
+// serves reports whether a ReplicaSet is a Deployment's current one. The template decides, as it does for the
+// controller: the revision annotation can lag behind the generation.
+func (d dependent) serves(deployment *unstructured.Unstructured) bool {
+	return reflect.DeepEqual(d.template, mapping(deployment.Object, "spec", "template"))
+}
+
+func replicaSets() schema.GroupVersionResource {
+	return appsv1.SchemeGroupVersion.WithResource("replicasets")
 }
 
 // dependents holds those of one group's workloads.
@@ -52,7 +65,7 @@ func (g *group) feeds(workloads []*unstructured.Unstructured) map[string]*feed {
 	feeds := map[string]*feed{"Pod": of(corev1.SchemeGroupVersion.WithResource("pods"), selector, "")}
 	switch g.kind.String() {
 	case kindDeployment:
-		feeds["ReplicaSet"] = of(appsv1.SchemeGroupVersion.WithResource("replicasets"), selector, "")
+		feeds["ReplicaSet"] = of(replicaSets(), selector, "")
 	case kindStatefulSet, kindDaemonSet, kindJob:
 		// These have no condition for a refused pod.
 		feeds["Event"] = of(corev1.SchemeGroupVersion.WithResource("events"), "", "reason=FailedCreate,involvedObject.kind="+g.kind.Kind)
@@ -101,7 +114,7 @@ func (d *dependents) apply(kind string, c change) {
 }
 
 func digest(kind string, obj *unstructured.Unstructured) dependent {
-	d := dependent{kind: kind, name: obj.GetName(), uid: obj.GetUID()}
+	d := dependent{kind: kind, name: obj.GetName(), uid: obj.GetUID(), at: obj.GetCreationTimestamp().Time}
 	if owner := metav1.GetControllerOf(obj); owner != nil {
 		d.owner = owner.UID
 	}
@@ -115,8 +128,10 @@ func digest(kind string, obj *unstructured.Unstructured) dependent {
 		d.template, d.troubles = mapping(obj.Object, "spec", "template"), replicaFailure(obj)
 		unstructured.RemoveNestedField(d.template, "metadata", "labels", appsv1.DefaultDeploymentUniqueLabelKey)
 	case "Event":
-		d.owner = types.UID(text(obj.Object, "involvedObject", "uid"))
-		d.troubles = []trouble{{Cause: Cause{Reason: "FailedCreate", Message: text(obj.Object, "message")}, severity: stubborn, about: d.owner}}
+		if event, err := convert[corev1.Event](obj); err == nil {
+			d.owner, d.at = event.InvolvedObject.UID, lastSeen(event)
+			d.troubles = []trouble{{Cause: Cause{Reason: event.Reason, Message: event.Message}, severity: stubborn, about: d.owner}}
+		}
 	}
 	return d
 }
@@ -153,9 +168,7 @@ func (f family) troubles(workload *unstructured.Unstructured) []trouble {
 	case kindPod:
 		return digest("Pod", workload).troubles
 	case kindDeployment:
-		// The template decides, as it does for the controller: the revision annotation can lag behind the generation.
-		template := mapping(workload.Object, "spec", "template")
-		i := slices.IndexFunc(f[owner], func(set dependent) bool { return reflect.DeepEqual(set.template, template) })
+		i := slices.IndexFunc(f[owner], func(set dependent) bool { return set.serves(workload) })
 		if i < 0 {
 			return replicaFailure(workload)
 		}
@@ -167,21 +180,27 @@ func (f family) troubles(workload *unstructured.Unstructured) []trouble {
 	default:
 		troubles = replicaFailure(workload)
 	}
-	var refusal []trouble
+	var refusal dependent
+	var lastMade time.Time
 	starting := false
 	for _, d := range f[owner] {
 		if d.kind == "Event" {
-			refusal = d.troubles
+			if d.at.After(refusal.at) {
+				refusal = d
+			}
 			continue
 		}
-		starting = starting || d.active && len(d.troubles) > 0
+		if starting = starting || d.active && len(d.troubles) > 0; d.at.After(lastMade) {
+			lastMade = d.at
+		}
 		if hasAll(d.labels, revision) {
 			troubles = append(troubles, d.troubles...)
 		}
 	}
-	// An event outlives the refusal that it reports, so it counts only while nothing else explains the missing pods.
-	if !starting && lacksPods(workload) {
-		troubles = append(troubles, refusal...)
+	// An event outlives the refusal that it reports, so it counts only while no pod has got through since, and
+	// nothing else explains the missing ones. A refusal that lasts is reported again.
+	if !starting && refusal.at.After(lastMade) && lacksPods(workload) {
+		troubles = append(troubles, refusal.troubles...)
 	}
 	return troubles
 }

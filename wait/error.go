@@ -3,11 +3,11 @@ package wait
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"strings"
-	"unicode"
 
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/printable"
 )
 
 // ErrFailed means that an object will not become ready without a change.
@@ -42,7 +42,7 @@ func (e *Error) Error() string {
 		fmt.Fprintf(&b, "stopped (%v) while waiting for:", e.Err)
 	}
 	line := func(depth int, parts ...string) {
-		b.WriteString("\n" + strings.Repeat("  ", depth) + shorten(printable(join(": ", parts...))))
+		b.WriteString("\n" + strings.Repeat("  ", depth) + shorten(printable.Line(join(": ", parts...))))
 	}
 	for _, s := range e.Statuses[:min(len(e.Statuses), shownObjects)] {
 		line(1, s.Ref.String(), string(s.State), s.Message)
@@ -81,22 +81,6 @@ func join(separator string, parts ...string) string {
 		}
 	}
 	return strings.Join(kept, separator)
-}
-
-// printable makes one line of text from the cluster, without escape sequences and control characters.
-func printable(s string) string {
-	if strings.Contains(s, "\x1b") {
-		s = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))`).ReplaceAllString(s, "")
-	}
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\n' || r == '\t':
-			return ' '
-		case unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r):
-			return -1
-		}
-		return r
-	}, s)
 }
 
 func shorten(s string) string {

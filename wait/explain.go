@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/printable"
 	"github.com/davit/davit/internal/retry"
 )
 
@@ -188,7 +189,7 @@ func (g *group) log(ctx context.Context, namespace string, t trouble) []string {
 		if len(data) == maxLogBytes && !strings.HasSuffix(line, "\n") {
 			break
 		}
-		if line = printable(strings.TrimRight(line, "\r\n")); line != "" {
+		if line = printable.Line(strings.TrimRight(line, "\r\n")); line != "" {
 			lines = append(lines, line)
 		}
 	}

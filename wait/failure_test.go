@@ -70,6 +70,21 @@ func TestProgressDeadlineFailsAndDoesNotOutliveItsRollout(t *testing.T) {
 	require.NoError(t, s.waiter().Ready(s.ctx, version("nginx", 600)))
 }
 
+func TestProgressDeadlineDoesNotOutliveAChangeThatOnlyRemoves(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	d := s.apply(workload("Deployment", "web", testcluster.ImageHeld, "progressDeadlineSeconds: 1"))
+	require.NoError(t, s.waiter(wait.WithCheck(kube.RefOf(d).GroupKind(), wait.Field(".status.replicas", "1"))).Ready(s.ctx, written(d)))
+	d = s.patch(d, `{spec: {template: {metadata: {annotations: {more: x}}}}}`)
+	require.ErrorContains(t, s.waiter().Ready(s.ctx, written(d)), "ProgressDeadlineExceeded")
+
+	// With no pod ready the controller has nothing to do, and the condition stays.
+	p := s.begin(untilReady, written(s.patch(d, `{spec: {template: {metadata: {annotations: null}}}}`)))
+	p.reports("1 old still running")
+	s.Behave(t, s.ns, "app=web", testcluster.ImageReady)
+	p.succeeds()
+}
+
 func TestQuotaRefusalFails(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

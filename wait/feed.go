@@ -8,11 +8,11 @@ import (
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/internal/watches"
 )
 
 const (
@@ -22,12 +22,8 @@ const (
 	maxPause   = 2 * time.Second
 )
 
-var (
-	// errDone is how a feed's handler says that it has seen enough.
-	errDone = errors.New("done")
-	// errBroken means that a watch cannot be resumed from where it was.
-	errBroken = errors.New("the watch broke off")
-)
+// errDone is how a feed's handler says that it has seen enough.
+var errDone = errors.New("done")
 
 // feed tells a handler the state of some objects, and then each change, by whatever means the caller's rights allow.
 type feed struct {
@@ -64,7 +60,7 @@ func (f *feed) run(ctx context.Context, handle func(change) error) error {
 		switch {
 		case errors.Is(err, errDone):
 			return nil
-		case err != nil && !errors.Is(err, errBroken) && !expired(err):
+		case err != nil && !errors.Is(err, watches.ErrBroken) && !watches.Expired(err):
 			return err
 		}
 		if err := pause.sleep(ctx); err != nil {
@@ -76,7 +72,7 @@ func (f *feed) run(ctx context.Context, handle func(change) error) error {
 func (f *feed) read(ctx context.Context) (c change, version string, err error) {
 	if !f.noList {
 		c, version, err = f.readList(ctx)
-		if f.noList = refused(err) && f.names != nil; !f.noList {
+		if f.noList = watches.Refused(err) && f.names != nil; !f.noList {
 			return c, version, err
 		}
 	}
@@ -128,21 +124,20 @@ func (f *feed) readEach(ctx context.Context, names []string) ([]metav1.Object, e
 
 // follow passes on the changes after version, and resumes watches that are cut. It never returns nil.
 func (f *feed) follow(ctx context.Context, version string, handle func(change) error) error {
+	options := metav1.ListOptions{LabelSelector: f.labels, FieldSelector: f.fields, ResourceVersion: version}
 	var pause backoff
 	for {
-		w, err := f.watch(ctx, metav1.ListOptions{
-			LabelSelector: f.labels, FieldSelector: f.fields, ResourceVersion: version, AllowWatchBookmarks: true,
+		before, handled := options.ResourceVersion, false
+		err := watches.Read(ctx, f.watch, &options, func(obj metav1.Object, deleted bool) error {
+			handled = true
+			return handle(change{objects: []metav1.Object{obj}, deleted: deleted})
 		})
-		if f.noWatch = refused(err); f.noWatch {
-			return errBroken
+		if f.noWatch = !handled && watches.Refused(err); f.noWatch {
+			return watches.ErrBroken
 		} else if err != nil {
 			return err
 		}
-		before := version
-		if err := receive(ctx, w, &version, handle); err != nil {
-			return err
-		}
-		if version != before {
+		if options.ResourceVersion != before {
 			pause = backoff{}
 		}
 		if err := pause.sleep(ctx); err != nil {
@@ -151,50 +146,8 @@ func (f *feed) follow(ctx context.Context, version string, handle func(change) e
 	}
 }
 
-// receive returns nil if the watch ended and can be resumed from version.
-func receive(ctx context.Context, w watch.Interface, version *string, handle func(change) error) error {
-	defer func() {
-		w.Stop()
-		for open := true; open; { // the channel is closed by the watch's goroutine, as it ends
-			_, open = <-w.ResultChan()
-		}
-	}()
-	for {
-		var e watch.Event
-		var open bool
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case e, open = <-w.ResultChan():
-		}
-		if !open {
-			return nil
-		}
-		if e.Type == watch.Error {
-			if err := apierrors.FromObject(e.Object); apierrors.HasStatusCause(err, "ClientWatchDecoding") {
-				return nil // client-go's own report of a connection that broke
-			}
-			return errBroken
-		}
-		obj, err := meta.Accessor(e.Object)
-		if err != nil {
-			return errBroken
-		}
-		*version = obj.GetResourceVersion()
-		if e.Type == watch.Bookmark {
-			continue
-		}
-		if err := handle(change{objects: []metav1.Object{obj}, deleted: e.Type == watch.Deleted}); err != nil {
-			return err
-		}
-	}
-}
-
-func refused(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
-}
-
-func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+// named returns the field selector of one object.
+func named(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
 
 // backoff is a pause that grows by half each time.
 type backoff struct{ last time.Duration }

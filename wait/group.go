@@ -9,7 +9,6 @@ import (
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -32,6 +31,8 @@ type group struct {
 	feed     *feed
 	// read means that the server has answered.
 	read bool
+	// unsure means that a verdict rests on another object, of which the feed will bring no news.
+	unsure bool
 	// changed wakes the inspector.
 	changed chan struct{}
 	// What judging has looked up, so that it asks once.
@@ -159,13 +160,14 @@ func (g *group) newFeed(wide bool) *feed {
 	f.keep = func(obj metav1.Object) bool { return g.items[obj.GetName()] != nil }
 	f.names = g.pendingNames
 	if names := slices.Collect(maps.Keys(g.items)); len(names) == 1 {
-		f.fields = fields.OneTermEqualSelector("metadata.name", names[0]).String()
+		f.fields = named(names[0])
 	} else if !wide {
 		f.labels = g.sharedLabels().String()
 	}
 	return f
 }
 
+// sharedLabels leaves out what is no valid label, and so would mean something else in a selector.
 func (g *group) sharedLabels() labels.Set {
 	var shared labels.Set
 	for _, it := range g.items {
@@ -174,7 +176,7 @@ func (g *group) sharedLabels() labels.Set {
 		}
 		maps.DeleteFunc(shared, func(key, value string) bool {
 			own, has := it.labels[key]
-			return !has || own != value
+			return !has || own != value || checkLabel(key, value) != nil
 		})
 	}
 	return shared

@@ -8,6 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/davit/davit/internal/builtin"
+	"github.com/davit/davit/internal/watches"
 )
 
 // judge gives the verdict on a live object, with what the default rules cannot tell from that object alone.
@@ -34,7 +37,11 @@ func (g *group) judge(ctx context.Context, it *item, obj metav1.Object) (Verdict
 	switch {
 	case g.kind.String() == kindClaim && v.State == Progressing:
 		return g.judgePendingClaim(ctx, whole, v)
-	case isCustom(g.kind) && len(mapping(whole.Object, "status")) == 0:
+	case g.kind.String() == kindDeployment && v.State == Failed:
+		return g.judgeDeadline(ctx, whole, v)
+	case g.kind.String() == kindStatefulSet && v.State == Ready:
+		return g.judgePartition(ctx, whole, v)
+	case !builtin.Group(g.kind.Group) && len(mapping(whole.Object, "status")) == 0:
 		if expected, err := g.expectsStatus(ctx); err != nil || expected {
 			return progressing("no status yet, though its definition provides for one: is its controller running? " +
 				"(to not wait, annotate it davit.dev/wait: skip or give its kind a check)"), err
@@ -55,12 +62,13 @@ func (g *group) judgePendingClaim(ctx context.Context, claim *unstructured.Unstr
 		obj, err := g.getWhole(ctx, storagev1.SchemeGroupVersion.WithResource("storageclasses"), class)
 		switch {
 		case apierrors.IsNotFound(err):
+			g.unsure = true
 			return progressing("not bound yet, and there is no StorageClass %s", class), nil
-		case err != nil && !refused(err):
+		case err != nil && !watches.Refused(err):
 			return Verdict{}, err
 		}
 		// A caller who may not read classes must not hang on one that binds late; the claim's pod is awaited anyway.
-		late = refused(err) || text(obj, "volumeBindingMode") == string(storagev1.VolumeBindingWaitForFirstConsumer)
+		late = watches.Refused(err) || text(obj, "volumeBindingMode") == string(storagev1.VolumeBindingWaitForFirstConsumer)
 		g.lateClasses[class] = late
 	}
 	if late {
@@ -76,7 +84,7 @@ func (g *group) expectsStatus(ctx context.Context) (bool, error) {
 	}
 	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	crd, err := g.getWhole(ctx, definitions, g.resource.GroupResource().String())
-	if err != nil && !refused(err) && !apierrors.IsNotFound(err) {
+	if err != nil && !watches.Refused(err) && !apierrors.IsNotFound(err) {
 		return false, err
 	}
 	expected := false

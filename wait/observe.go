@@ -9,8 +9,8 @@ import (
 	"github.com/pkg/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/davit/davit/internal/watches"
 	"github.com/davit/davit/kube"
 )
 
@@ -28,7 +28,7 @@ func (g *group) handle(ctx context.Context, c change) error {
 		seen[key] = true
 		switch it := g.items[key]; {
 		case it == nil || it.final:
-		case c.deleted:
+		case c.deleted, g.superseded(obj):
 			missing[key] = obj
 		default:
 			if err := g.present(ctx, it, obj); err != nil {
@@ -47,7 +47,7 @@ func (g *group) handle(ctx context.Context, c change) error {
 	}
 	if g.selector == nil && g.feed.labels != "" && c.asked == nil && g.goal != untilGone {
 		found, err := g.feed.readEach(ctx, slices.Collect(maps.Keys(missing)))
-		if refused(err) || err == nil && len(found) > 0 {
+		if watches.Refused(err) || err == nil && len(found) > 0 {
 			return errTooNarrow
 		} else if err != nil {
 			return err
@@ -59,7 +59,19 @@ func (g *group) handle(ctx context.Context, c change) error {
 		}
 	}
 	g.wake()
-	return g.outcome()
+	if err := g.outcome(); err != nil || !g.unsure {
+		return err
+	}
+	g.unsure = false
+	return watches.ErrBroken // which has the feed read all again after a pause
+}
+
+// superseded reports whether a selector's match is a pod that was evicted or lost its node. Its controller makes
+// another, and it stays, as failed or succeeded, until the cluster collects it.
+func (g *group) superseded(obj metav1.Object) bool {
+	pod, whole := obj.(*unstructured.Unstructured)
+	return g.selector != nil && g.goal == untilReady && g.kind.String() == kindPod && whole &&
+		!g.isTask(pod) && ended(pod) && metav1.GetControllerOfNoCopy(pod) != nil
 }
 
 // admit returns an object's key among the items, and makes an item for a selector's new match.
@@ -115,20 +127,27 @@ func (g *group) absent(ctx context.Context, key string, last metav1.Object) erro
 		if err != nil {
 			return err
 		}
-		g.record(it, v, whole, true)
+		if g.record(it, v, whole, true); !it.final {
+			g.forget(key)
+		}
 	case written && whole == nil && g.isTask(nil):
 		g.record(it, Verdict{State: Absent, Message: "it was deleted, and its outcome can no longer be read"}, nil, true)
 	case written && g.failFast, written && g.isTask(whole):
 		g.record(it, Verdict{State: Absent, Message: "it was deleted before it became ready"}, nil, true)
 	default:
 		g.record(it, notFound(), nil, false)
-		if g.selector != nil {
-			g.mu.Lock()
-			delete(g.items, key)
-			g.mu.Unlock()
-		}
+		g.forget(key)
 	}
 	return nil
+}
+
+// forget drops a selector's match that has gone.
+func (g *group) forget(key string) {
+	if g.selector != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.items, key)
+	}
 }
 
 // replay returns the last form of a deleted object from the server's history, or nil if that is not to be had.
@@ -138,7 +157,7 @@ func (g *group) replay(outer context.Context, it *item) (last *unstructured.Unst
 	}
 	ctx, cancel := context.WithTimeout(outer, replayBudget)
 	defer cancel()
-	history := feed{source: g.feed.source, fields: fields.OneTermEqualSelector("metadata.name", it.ref.Name).String()}
+	history := feed{source: g.feed.source, fields: named(it.ref.Name)}
 	err := history.follow(ctx, it.resourceVersion, func(c change) error {
 		if !c.deleted || it.replacedBy(c.objects[0]) {
 			return nil
@@ -146,7 +165,7 @@ func (g *group) replay(outer context.Context, it *item) (last *unstructured.Unst
 		last, _ = c.objects[0].(*unstructured.Unstructured)
 		return errDone
 	})
-	if errors.Is(err, errDone) || errors.Is(err, errBroken) || expired(err) || ctx.Err() != nil && outer.Err() == nil {
+	if errors.Is(err, errDone) || errors.Is(err, watches.ErrBroken) || ctx.Err() != nil && outer.Err() == nil {
 		return last, nil
 	}
 	return nil, err

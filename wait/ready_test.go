@@ -76,6 +76,7 @@ func TestWhatWillNotRollDoesNotHang(t *testing.T) {
 	require.NoError(t, s.waiter().Ready(s.ctx, updatable("nginx:1")...))
 	require.NoError(t, s.waiter().Ready(s.ctx, append(updatable("nginx:2"),
 		written(s.apply(claim("late", s.ns))),
+		written(s.apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: b}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: agent}}}}`)),
 		written(s.apply(workload("Deployment", "paused", "nginx", "paused: true"))),
 		written(s.apply(workload("Deployment", "zero", testcluster.ImageInvalid, "replicas: 0"))),
 		written(s.apply(job("suspended", "busybox", "suspend: true"))),
@@ -85,6 +86,23 @@ func TestWhatWillNotRollDoesNotHang(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, image, p.Spec.Containers[0].Image, name)
 	}
+
+	// On the way back, the pod below the partition counts as updated from the start.
+	canary := parse(t, pod("canary-1", "", "Always"))
+	s.patch(canary, `{metadata: {finalizers: [example.com/hold]}}`)
+	p := s.beginAll(untilReady, updatable("nginx:1"))
+	p.reports("canary progressing 1 of 2 replicas updated")
+	s.patch(canary, `{metadata: {finalizers: null}}`)
+	p.succeeds()
+}
+
+func TestClaimWhoseClassComesLater(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	p := s.begin(untilReady, written(s.apply(claim("early", s.ns))))
+	p.reports("there is no StorageClass")
+	s.lateClass()
+	p.succeeds()
 }
 
 func TestAvailableWithoutAReadyPodIsNotReady(t *testing.T) {
@@ -225,6 +243,40 @@ func TestSelectorNeedsAMatchAndAllMatches(t *testing.T) {
 	p.succeeds()
 }
 
+func TestSelectorPassesOverWhatHasBeenReplaced(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	of := func(app string) wait.Target {
+		return wait.Selector(schema.GroupKind{Kind: "Pod"}, s.ns, labels.SelectorFromSet(labels.Set{"app": app}))
+	}
+	require.NoError(t, s.waiter().Ready(s.ctx, written(s.apply(deployment("web", "nginx")))))
+	pods, err := s.Typed.CoreV1().Pods(s.ns).List(s.ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	s.patch(parse(t, pod(pods.Items[0].Name, "", "Always")), `{status: {phase: Failed, reason: Evicted}}`, "status")
+	require.NoError(t, s.waiter().Ready(s.ctx, of("web")))
+
+	task := s.apply(pod("task", testcluster.ImageFail, "Never"))
+	p := s.begin(untilReady, of("task"), wait.WithFailFast(false))
+	p.reports("/task failed")
+	s.delete(task)
+	s.apply(strings.Replace(pod("task", "busybox", "Never"), "name: task", "name: again", 1))
+	p.succeeds()
+}
+
+func TestTextThatIsNoLabelStaysOutOfSelectors(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	var targets []wait.Target
+	for _, name := range []string{"a", "b"} {
+		obj := s.apply(configMap(name, ""))
+		obj.SetLabels(map[string]string{"team": "shop,tier=db"})
+		targets = append(targets, written(obj))
+	}
+	p := s.beginAll(untilGone, targets)
+	p.reports("it exists")
+	require.Len(t, p.timesOut().Statuses, 2)
+}
+
 func TestBadTargets(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
@@ -236,6 +288,9 @@ func TestBadTargets(t *testing.T) {
 		"object 1 to wait for is nil": wait.Objects(nil),
 		"needs a kind and a selector": wait.Selector(schema.GroupKind{Kind: "Pod"}, s.ns, nil),
 		"can match nothing":           wait.Selector(schema.GroupKind{Kind: "Pod"}, s.ns, labels.Nothing()),
+		"not a valid label value":     wait.Selector(schema.GroupKind{Kind: "Pod"}, s.ns, labels.SelectorFromSet(labels.Set{"app": "a,b"})),
+		"not a valid label key":       wait.Selector(schema.GroupKind{Kind: "Pod"}, s.ns, labels.SelectorFromSet(labels.Set{"!a,b": "c"})),
+		"cannot wait in namespace":    wait.Selector(schema.GroupKind{Kind: "Pod"}, "a/..", labels.Everything()),
 	} {
 		require.ErrorContains(t, s.waiter().Ready(s.ctx, target), want)
 	}

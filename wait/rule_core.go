@@ -2,6 +2,7 @@ package wait
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
@@ -24,7 +25,11 @@ func serviceVerdict(service *corev1.Service) Verdict {
 
 // budgetVerdict does not ask for healthy pods: that is for their workload to say, which may come in a later stage.
 func budgetVerdict(obj *unstructured.Unstructured) Verdict {
-	if observed, _, _ := unstructured.NestedInt64(obj.Object, "status", "observedGeneration"); observed < obj.GetGeneration() {
+	// The controller acknowledges no generation while it cannot count the pods, as it never can a DaemonSet's.
+	if c, _ := findCondition(obj, policyv1.DisruptionAllowedCondition); c.reason == policyv1.SyncFailedReason {
+		return ready("it allows no disruption: %s", c.message)
+	}
+	if number(obj.Object, "status", "observedGeneration") < obj.GetGeneration() {
 		return awaitingController(obj.GetGeneration())
 	}
 	return Verdict{State: Ready}

@@ -9,7 +9,23 @@ import (
 	"k8s.io/utils/ptr"
 )
 
+const reasonDeadline = "ProgressDeadlineExceeded"
+
 func deploymentVerdict(d *appsv1.Deployment) Verdict {
+	v := rolloutVerdict(d)
+	if v.State == Ready || d.Status.ObservedGeneration < max(d.Generation, 1) {
+		return v
+	}
+	for _, c := range d.Status.Conditions {
+		if c.Reason == reasonDeadline && !specWrittenSince(d, c.LastUpdateTime) {
+			return failed("%s: %s", c.Reason, v.Message)
+		}
+	}
+	return v
+}
+
+// rolloutVerdict takes no notice of the progress deadline.
+func rolloutVerdict(d *appsv1.Deployment) Verdict {
 	s := d.Status
 	switch {
 	case s.ObservedGeneration < max(d.Generation, 1):
@@ -24,11 +40,6 @@ func deploymentVerdict(d *appsv1.Deployment) Verdict {
 		v = progressing("%d of %d replicas updated", s.UpdatedReplicas, want)
 	} else if old := s.Replicas - s.UpdatedReplicas; old > 0 {
 		v = progressing("%d of %d replicas updated, %d old still running", s.UpdatedReplicas, want, old)
-	}
-	for _, c := range s.Conditions {
-		if c.Reason == "ProgressDeadlineExceeded" && v.State != Ready && !specWrittenSince(d, c.LastUpdateTime) {
-			return failed("%s: %s", c.Reason, v.Message)
-		}
 	}
 	return v
 }

@@ -31,25 +31,30 @@ func controllerVerdict(r *corev1.ReplicationController) Verdict {
 }
 
 func statefulSetVerdict(set *appsv1.StatefulSet) Verdict {
-	s, strategy := set.Status, set.Spec.UpdateStrategy
+	s := set.Status
 	if s.ObservedGeneration < max(set.Generation, 1) {
 		return awaitingController(set.Generation)
 	}
-	want := ptr.Deref(set.Spec.Replicas, 1)
-	toUpdate := want
-	if strategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
-		toUpdate = 0
-	} else if strategy.RollingUpdate != nil {
-		toUpdate -= ptr.Deref(strategy.RollingUpdate.Partition, 0)
-	}
-	if s.UpdatedReplicas < toUpdate {
-		return progressing("%d of %d replicas updated", s.UpdatedReplicas, toUpdate)
+	if due := toUpdate(set); s.UpdatedReplicas < due {
+		return progressing("%d of %d replicas updated", s.UpdatedReplicas, due)
 	}
 	available := s.ReadyReplicas
 	if set.Spec.MinReadySeconds > 0 {
 		available = s.AvailableReplicas
 	}
-	return replicasVerdict(want, s.Replicas, available)
+	return replicasVerdict(ptr.Deref(set.Spec.Replicas, 1), s.Replicas, available)
+}
+
+// toUpdate returns how many pods the controller gives a new template.
+func toUpdate(set *appsv1.StatefulSet) int32 {
+	want := ptr.Deref(set.Spec.Replicas, 1)
+	switch strategy := set.Spec.UpdateStrategy; {
+	case strategy.Type == appsv1.OnDeleteStatefulSetStrategyType:
+		return 0
+	case strategy.RollingUpdate != nil:
+		return want - ptr.Deref(strategy.RollingUpdate.Partition, 0)
+	}
+	return want
 }
 
 func daemonSetVerdict(set *appsv1.DaemonSet) Verdict {

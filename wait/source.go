@@ -10,13 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/internal/watches"
 	"github.com/davit/davit/kube"
 )
 
 // source reads one resource in one namespace, whole or as metadata, and retries what fails for a passing reason.
 type source struct {
 	list  func(context.Context, metav1.ListOptions) ([]metav1.Object, metav1.ListInterface, error)
-	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	watch watches.Opener
 	get   func(ctx context.Context, name string) (metav1.Object, error)
 }
 
@@ -54,9 +55,7 @@ func sourceOf[O metav1.Object, L listObject](client reader[O, L]) source {
 			})
 			return objs, list, err
 		},
-		watch: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-			return retry.Get(ctx, func() (watch.Interface, error) { return client.Watch(ctx, o) })
-		},
+		watch: client.Watch,
 		get: func(ctx context.Context, name string) (metav1.Object, error) {
 			obj, err := retry.Get(ctx, func() (O, error) { return client.Get(ctx, name, metav1.GetOptions{}) })
 			if err != nil {

@@ -3,13 +3,16 @@ package wait
 import (
 	"maps"
 	"reflect"
+	"strings"
 
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit/kube"
 )
@@ -64,15 +67,37 @@ func Objects(objs ...*unstructured.Unstructured) Target {
 }
 
 // Selector targets the objects of a kind that match sel, including those that appear during the wait.
-// An empty namespace means all. Ready needs at least one match.
+// An empty namespace means all. Ready needs at least one match, and passes over a workload's evicted pods.
 func Selector(kind schema.GroupKind, namespace string, sel labels.Selector) Target {
 	if kind.Kind == "" || sel == nil {
 		return Target{err: errors.New("waiting by selector needs a kind and a selector")}
 	}
-	if _, selectable := sel.Requirements(); !selectable {
+	if faults := rest.IsValidPathSegmentName(namespace); len(faults) > 0 {
+		return Target{err: errors.Errorf("cannot wait in namespace %q: a name %s", namespace, strings.Join(faults, " and "))}
+	}
+	requirements, selectable := sel.Requirements()
+	if !selectable {
 		return Target{err: errors.Errorf("the selector for %s can match nothing", kind)}
 	}
+	// labels.SelectorFromSet takes any text, and prints it unescaped.
+	for _, r := range requirements {
+		if err := checkLabel(r.Key(), r.ValuesUnsorted()...); err != nil {
+			return Target{err: errors.WithMessagef(err, "the selector for %s", kind)}
+		}
+	}
 	return Target{selection: &selection{kind: kind, namespace: namespace, labels: sel}}
+}
+
+func checkLabel(key string, values ...string) error {
+	if len(content.IsLabelKey(key)) > 0 {
+		return errors.Errorf("%q is not a valid label key", key)
+	}
+	for _, value := range values {
+		if len(content.IsLabelValue(value)) > 0 {
+			return errors.Errorf("%q is not a valid label value", value)
+		}
+	}
+	return nil
 }
 
 // Written targets an object as the caller has just written or read it, which makes waiting cheaper and more exact.

@@ -48,6 +48,10 @@ func podTroubles(pod *corev1.Pod) []trouble {
 	var troubles []trouble
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if t, ok := containerTrouble(pod, c); ok {
+			// What a failed pod's containers last said stays for good, and no longer holds anything up.
+			if pod.Status.Phase == corev1.PodFailed {
+				t.severity = min(t.severity, crashed)
+			}
 			troubles = append(troubles, t)
 		}
 	}
@@ -82,7 +86,9 @@ func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus) (trouble, bool)
 				t.severity = fatal
 			}
 		case "CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull",
-			"CreateContainerConfigError", "CreateContainerError", "RunContainerError":
+			"ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed",
+			"CreateContainerConfigError", "CreateContainerError", "RunContainerError",
+			"PreCreateHookError", "PreStartHookError", "PostStartHookError":
 			t.severity = stubborn
 		}
 		if last != nil {
@@ -91,7 +97,7 @@ func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus) (trouble, bool)
 	case s.Terminated != nil:
 		t.Reason, t.Message, t.severity = cmp.Or(s.Terminated.Reason, "Error"), exitText(s.Terminated), crashed
 		// A crash loop spends part of its time in this state.
-		if c.RestartCount > 0 && pod.Status.Phase != corev1.PodFailed {
+		if c.RestartCount > 0 {
 			t.severity = stubborn
 		}
 		return t, s.Terminated.ExitCode != 0

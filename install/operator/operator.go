@@ -127,8 +127,14 @@ func (o *Operator) tryTrigger(ctx context.Context, action, id string) error {
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:%q},"annotations":{%q:%q}}}`,
-		live.GetResourceVersion(), p.Trigger.Label, action, annotationRun, mark)
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		ResourceVersion: live.GetResourceVersion(),
+		Labels:          map[string]string{p.Trigger.Label: action},
+		Annotations:     map[string]string{annotationRun: string(mark)},
+	}})
+	if err != nil {
+		return err
+	}
 	options := metav1.PatchOptions{FieldManager: managerTrigger}
 	if o.settings.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
@@ -151,6 +157,21 @@ func (o *Operator) get(ctx context.Context) (dynamic.ResourceInterface, *unstruc
 	if o.invalid != nil {
 		return nil, nil, o.invalid
 	}
+	client, live, err := o.getAsDiscovered(ctx)
+	// A 404 that is not in the API's own form is about the path: an upgrade may have moved the kind to another version.
+	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
+		if _, err := o.engine.Cluster().Discover(ctx); err != nil {
+			return nil, nil, err
+		}
+		client, live, err = o.getAsDiscovered(ctx)
+	}
+	if apierrors.IsNotFound(err) {
+		return client, nil, nil
+	}
+	return client, live, err
+}
+
+func (o *Operator) getAsDiscovered(ctx context.Context) (dynamic.ResourceInterface, *unstructured.Unstructured, error) {
 	cluster, ref := o.engine.Cluster(), o.protocol.Resource
 	resource, err := cluster.Resource(ctx, ref.GroupKind(), o.protocol.Version)
 	if errors.Is(err, kube.ErrNotServed) {
@@ -169,9 +190,6 @@ func (o *Operator) get(ctx context.Context) (dynamic.ResourceInterface, *unstruc
 	live, err := engine.Call(ctx, o.engine, func() (*unstructured.Unstructured, error) {
 		return client.Get(ctx, ref.Name, metav1.GetOptions{})
 	})
-	if apierrors.IsNotFound(err) {
-		return client, nil, nil
-	}
 	return client, live, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -90,6 +91,8 @@ func (c Config) check(o Override) error {
 		return engine.Invalid("the override %q would be in %q: a component's name has up to 63 lower-case letters, digits, dashes and dots", o.Key, name)
 	case len(validation.IsConfigMapKey(o.Key)) > 0:
 		return engine.Invalid("%q, in %s, cannot be an override's key: use letters, digits, dashes, underscores and dots", o.Key, name)
+	case !o.Secret && !utf8.ValidString(o.Value):
+		return engine.Invalid("the override %q, in %s, is not UTF-8, which only a Secret need not be", o.Key, name)
 	}
 	return nil
 }

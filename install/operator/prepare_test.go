@@ -85,6 +85,7 @@ func TestBadInput(t *testing.T) {
 		"must map Odd":                                          broken.Prepare(resource(p, "v1")),
 		"Status.Run: cannot read a path":                        broken.Prepare(resource(p, "v1")),
 		"cannot be an override's key":                           p.Overrides(operator.Override{Key: "a b", Value: "hunter2", Secret: true}),
+		"is not UTF-8":                                          p.Overrides(operator.Override{Key: "a", Value: "caf\xe9"}),
 		"leave the component out":                               p.Overrides(operator.Override{Component: "global", Key: "a"}),
 		"a component's name":                                    p.Overrides(operator.Override{Component: "Dex", Key: "a"}),
 		"has no Global":                                         operator.Protocol{}.Overrides(operator.Override{Key: "a"}),

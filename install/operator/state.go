@@ -10,6 +10,7 @@ import (
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/printable"
 )
 
 // Phase is what an operator's state means, whatever its word for it.
@@ -47,12 +48,12 @@ type State struct {
 	Triggered bool `json:"triggered"`
 }
 
-// String returns the phase and the description.
+// String returns the phase and the description, as one line that is safe to print on a terminal.
 func (s State) String() string {
 	if s.Description == "" {
 		return string(s.Phase)
 	}
-	return string(s.Phase) + ": " + s.Description
+	return string(s.Phase) + ": " + printable.Line(s.Description)
 }
 
 // ComponentError is an entry of the operator's error log.

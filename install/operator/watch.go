@@ -12,20 +12,18 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/internal/watches"
 )
 
 const (
-	// reopenDelay keeps a server that closes every watch at once from being flooded.
+	// reopenDelay, which grows to pollInterval, keeps a server that ends every watch at once from being flooded.
 	reopenDelay = 100 * time.Millisecond
-	// pollInterval is for callers who may not list or watch the resource.
+	// pollInterval is for a resource that cannot be watched.
 	pollInterval = time.Second
-	// watchSeconds bounds the time for which a connection that died in silence goes unnoticed.
-	watchSeconds = 300
 )
 
 // errOver ends a watch that has nothing more to yield.
@@ -40,7 +38,7 @@ var errOver = errors.New("the watch is over")
 // Leaving the loop ends the watch.
 func (o *Operator) Watch(ctx context.Context) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := context.WithCancel(retry.Quiet(ctx))
 		defer cancel()
 		w := &watcher{Operator: o, tracker: tracker{protocol: o.protocol}, yield: yield}
 		err := w.follow(ctx)
@@ -63,8 +61,6 @@ type watcher struct {
 	client dynamic.ResourceInterface
 	uid    types.UID
 	last   State
-	// version is where the next watch resumes. It is empty if the resource has to be listed first.
-	version string
 }
 
 func (w *watcher) follow(ctx context.Context) error {
@@ -76,90 +72,58 @@ func (w *watcher) follow(ctx context.Context) error {
 		w.last.Phase = Absent
 		return errNotPrepared()
 	}
-	w.client, w.uid, w.version = client, live.GetUID(), live.GetResourceVersion()
+	w.client, w.uid = client, live.GetUID()
 	if err := w.see(live); err != nil {
 		return err
 	}
+	version := live.GetResourceVersion()
 	if w.last.Phase == Pending && !w.protocol.Trigger.Cleared && w.tracker.asked.Version != "" {
 		// The run may have come and gone, and left the resource as it was. The server's history shows that.
-		w.version = w.tracker.asked.Version
+		version = w.tracker.asked.Version
 	}
-	for {
-		err := retry.Do(ctx, func() error { return w.stream(ctx) })
-		switch {
-		case apierrors.IsForbidden(err):
-			return w.poll(ctx)
-		case apierrors.IsNotFound(err): // its CRD is gone
-			return w.see(nil)
-		case apierrors.IsResourceExpired(err), apierrors.IsGone(err):
-			w.version = ""
-		case err != nil:
-			return err
-		}
-		if err := retry.Sleep(ctx, reopenDelay); err != nil {
-			return err
-		}
+	err = w.stream(ctx, version)
+	// A 404 here is about the API version, which can go while the resource stays.
+	if watches.Refused(err) || apierrors.IsNotFound(err) {
+		return w.poll(ctx)
 	}
+	return err
 }
 
-// stream follows one watch, and returns nil when the server closes it.
-func (w *watcher) stream(ctx context.Context) error {
-	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", w.protocol.Resource.Name).String()}
-	if w.version == "" {
-		if err := w.list(ctx, options); err != nil {
-			return err
+// stream follows the changes after version, through as many watches as that takes.
+func (w *watcher) stream(ctx context.Context, version string) error {
+	byName := fields.OneTermEqualSelector("metadata.name", w.protocol.Resource.Name).String()
+	options := metav1.ListOptions{FieldSelector: byName, ResourceVersion: version}
+	for delay := reopenDelay; ; delay = min(2*delay, pollInterval) {
+		err := watches.Read(ctx, w.client.Watch, &options, func(obj metav1.Object, deleted bool) error {
+			if deleted {
+				return w.see(nil)
+			}
+			return w.see(obj.(*unstructured.Unstructured))
+		})
+		if errors.Is(err, watches.ErrBroken) {
+			options.ResourceVersion, err = w.list(ctx, byName)
 		}
-	}
-	options.ResourceVersion, options.AllowWatchBookmarks, options.TimeoutSeconds = w.version, true, new(int64(watchSeconds))
-	stream, err := w.client.Watch(ctx, options)
-	if err != nil {
-		return w.broken(err)
-	}
-	defer func() {
-		stream.Stop()
-		for open := true; open; { // the watch's goroutine closes the channel as it ends
-			_, open = <-stream.ResultChan()
-		}
-	}()
-	for event := range stream.ResultChan() {
-		live, isObject := event.Object.(*unstructured.Unstructured)
-		if event.Type == watch.Error || !isObject {
-			return w.broken(apierrors.FromObject(event.Object))
-		}
-		switch w.version = live.GetResourceVersion(); event.Type {
-		case watch.Deleted:
-			err = w.see(nil)
-		case watch.Added, watch.Modified:
-			err = w.see(live)
+		if err == nil {
+			err = retry.Sleep(ctx, delay)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
-// broken returns nil for the failures after which a watch can simply be opened again.
-func (w *watcher) broken(err error) error {
-	if apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) { // as after a restore of etcd
-		w.version = ""
-		return nil
+// list returns a version that is recent enough to watch from, which the resource's own need not be.
+func (w *watcher) list(ctx context.Context, byName string) (version string, err error) {
+	list, err := engine.Call(ctx, w.engine, func() (*unstructured.UnstructuredList, error) {
+		return w.client.List(ctx, metav1.ListOptions{FieldSelector: byName})
+	})
+	switch {
+	case err != nil:
+		return "", err
+	case len(list.Items) == 0:
+		return "", w.see(nil)
 	}
-	if apierrors.HasStatusCause(err, "ClientWatchDecoding") { // client-go's word for a connection that broke
-		return nil
-	}
-	return err
-}
-
-func (w *watcher) list(ctx context.Context, options metav1.ListOptions) error {
-	list, err := engine.Call(ctx, w.engine, func() (*unstructured.UnstructuredList, error) { return w.client.List(ctx, options) })
-	if err != nil {
-		return err
-	}
-	if w.version = list.GetResourceVersion(); len(list.Items) == 0 {
-		return w.see(nil)
-	}
-	return w.see(&list.Items[0])
+	return list.GetResourceVersion(), w.see(&list.Items[0])
 }
 
 func (w *watcher) poll(ctx context.Context) error {

@@ -10,6 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/install/operator"
 	"github.com/davit/davit/internal/testcluster"
@@ -185,6 +188,28 @@ func TestDeletionEndsTheWatch(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestResourceThatMovesToAnotherVersionIsNotGone(t *testing.T) {
+	s := started(t, func(p *operator.Protocol) { p.Version = "" })
+	crds := s.Dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+	moved := schema.GroupVersionResource{Group: s.protocol.Resource.Group, Version: "v2", Resource: plural(s.protocol)}
+	states, err := s.follow(func() {
+		_, err := crds.Patch(s.ctx, moved.GroupResource().String(), types.JSONPatchType, []byte(`[
+			{"op":"copy","from":"/spec/versions/0","path":"/spec/versions/1"}, {"op":"add","path":"/spec/versions/0/served","value":false},
+			{"op":"add","path":"/spec/versions/1/name","value":"v2"}, {"op":"add","path":"/spec/versions/1/storage","value":false}]`), metav1.PatchOptions{})
+		require.NoError(t, err)
+		testcluster.Eventually(t, "the new version", func() bool {
+			apis, err := s.admin.Cluster().Discover(s.ctx)
+			require.NoError(t, err)
+			resource, _ := apis.Find(s.protocol.Resource.GroupKind(), "")
+			_, err = s.Dynamic.Resource(moved).Namespace(s.ns).Patch(s.ctx, s.protocol.Resource.Name, types.MergePatchType,
+				[]byte(`{"status":{"state":"Installed","description":"a\u001b[2J\nb"},"metadata":{"labels":{"action":null}}}`), metav1.PatchOptions{})
+			return err == nil && resource.Version == moved.Version
+		})
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"pending", "installed: a b"}, states)
 }
 
 func TestCancellationEndsTheWatch(t *testing.T) {

@@ -2,8 +2,8 @@ package engine
 
 import (
 	"slices"
-	"strings"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/kube"
 )
 
@@ -40,21 +40,7 @@ const (
 	groupExtensions = "apiextensions.k8s.io"
 )
 
-// builtIn goes by a fixed list, since programs add their own kinds to client-go's scheme,
-// and some CRDs have groups under k8s.io.
-func builtIn(group string) bool {
-	name, found := strings.CutSuffix(group, ".k8s.io")
-	if !found {
-		return !strings.Contains(group, ".")
-	}
-	switch name {
-	case "admissionregistration", "apiextensions", "apiregistration", "authentication", "authorization", "certificates",
-		"coordination", "discovery", "events", "flowcontrol.apiserver", "internal.apiserver", "networking", "node",
-		"rbac.authorization", "resource", "scheduling", "storage", "storagemigration":
-		return true
-	}
-	return false
-}
+func builtIn(group string) bool { return builtin.Group(group) }
 
 // is reports whether ref is of one of the given built-in kinds.
 func is(ref kube.Ref, kinds ...string) bool {

@@ -61,11 +61,8 @@ func stuck(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
 	if !metav1.IsControlledBy(pod, set) || pod.DeletionTimestamp != nil || pod.Labels[appsv1.StatefulSetRevisionLabel] == set.Status.UpdateRevision {
 		return false
 	}
-	if update := set.Spec.UpdateStrategy.RollingUpdate; update != nil && update.Partition != nil {
-		ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, set.Name+"-"))
-		if err != nil || ordinal < int(*update.Partition) {
-			return false
-		}
+	if BelowPartition(set, pod.Name) {
+		return false
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue {
@@ -73,4 +70,19 @@ func stuck(set *appsv1.StatefulSet, pod *corev1.Pod) bool {
 		}
 	}
 	return true
+}
+
+// BelowPartition reports whether a StatefulSet's partition keeps a pod from being updated.
+// A partition counts from the first ordinal, which need not be zero.
+func BelowPartition(set *appsv1.StatefulSet, pod string) bool {
+	update := set.Spec.UpdateStrategy.RollingUpdate
+	if update == nil || update.Partition == nil {
+		return false
+	}
+	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod, set.Name+"-"))
+	if set.Spec.Ordinals != nil {
+		ordinal -= int(set.Spec.Ordinals.Start)
+	}
+	// A pod before the first ordinal is on its way out, whatever the partition.
+	return err != nil || (ordinal >= 0 && ordinal < int(*update.Partition))
 }
