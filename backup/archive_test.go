@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -64,6 +65,44 @@ func unpack(t require.TestingT, archive []byte) (files []file) {
 
 func headerOf(count int, size int64) file {
 	return file{"davit-backup", fmt.Sprintf(`{"format":1,"count":%d,"size":%d}`, count, size)}
+}
+
+// laughs returns a few lines that aliases expand to a trillion values.
+func laughs() string {
+	text := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		text += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	return text
+}
+
+// repeating returns a short object that aliases expand to about that many MiB.
+func repeating(name string, mib int) string {
+	return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\na: &a %s\nb: [%s]\n", name, strings.Repeat("x", 16<<10), strings.Repeat("*a, ", 64*mib))
+}
+
+// nested returns an object in JSON with that many levels of mappings, and some keys in the deepest.
+func nested(levels int, keys ...string) string {
+	return `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"spec":` + strings.Repeat(`{"a":`, levels-2) +
+		"{" + strings.Join(keys, ",") + strings.Repeat("}", levels)
+}
+
+func TestDeepObjectsSurviveAnExport(t *testing.T) {
+	t.Parallel()
+	keys := make([]string, 15_000)
+	for i := range keys {
+		keys[i] = fmt.Sprintf(`"%x":0`, i)
+	}
+	for _, levels := range []int{190, 9_000} {
+		first, second := offline(t, storage.Memory(), "first"), offline(t, storage.Memory(), "second")
+		_, err := first.Import(t.Context(), bytes.NewReader(pack(t, headerOf(1, 1<<20), file{"objects/a.yaml", nested(levels, keys...)})))
+		require.NoError(t, err)
+		var archive bytes.Buffer
+		require.NoError(t, first.Export(t.Context(), &archive))
+		_, err = second.Import(t.Context(), &archive)
+		require.NoError(t, err)
+		require.True(t, reflect.DeepEqual(contents(t, first), contents(t, second)))
+	}
 }
 
 // anyValue favours what YAML is known to misread.
@@ -133,10 +172,6 @@ func TestImportRefusesABadArchiveAndKeepsTheOldBackup(t *testing.T) {
 	good := pack(t, headerOf(1, 100), object)
 	flipped := bytes.Clone(good)
 	flipped[len(flipped)-6]++ // gzip's own checksum
-	laughs := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
-	for i := range 12 {
-		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
-	}
 	withRelease := func(parts int) file {
 		return file{"davit-backup", fmt.Sprintf(`{"format":1,"size":100,"releases":[{"namespace":"a","name":"b","parts":%d}]}`, parts)}
 	}
@@ -161,8 +196,13 @@ func TestImportRefusesABadArchiveAndKeepsTheOldBackup(t *testing.T) {
 		{"limit of 250000 objects", pack(t, headerOf(250_001, 100))},
 		{"limit of 4 GiB", pack(t, headerOf(1, 4<<30+1))},
 		{"limit of 8 MiB", pack(t, headerOf(1, 1<<30), file{object.name, strings.Repeat(" ", 8<<20+1)})},
-		{"far more than its header says", zipped(t, append(tarOf(t, headerOf(1, 100), object), make([]byte, 4<<20)...))},
-		{"alias", pack(t, headerOf(1, 100), file{object.name, laughs})},
+		{"far more than the objects", zipped(t, append(tarOf(t, headerOf(1, 100), object), make([]byte, 4<<20)...))},
+		{"alias", pack(t, headerOf(1, 100), file{object.name, laughs()})},
+		{"far more than the objects", zipped(t, append(tarOf(t, headerOf(1, 4<<30), object), make([]byte, 4<<20)...))},
+		{"far more than the objects", pack(t, headerOf(1, 4<<30), file{object.name, object.data + strings.Repeat(" ", 4<<20)})},
+		{"more than the size in its header", pack(t, headerOf(2, 100), file{"objects/b.yaml", repeating("b", 5)}, file{object.name, repeating("a", 5)})},
+		{"with its aliases expanded", pack(t, headerOf(1, 100), file{object.name, repeating("a", 9)})},
+		{"nesting is over the limit", pack(t, headerOf(1, 100), file{object.name, nested(10_001)})},
 		{"is invalid", pack(t, withRelease(1<<40))},
 		{"2 of the records", pack(t, withRelease(2))},
 		{"history cannot be decoded", pack(t, withRelease(2), file{"records/a/b/0", "{}"}, file{"records/a/b/1", "{}"})},

@@ -32,6 +32,12 @@ const (
 	recordsFolder = "records"
 )
 
+// An object's file is at most fileGrowth times as long as its JSON, plus half of fileOverhead. The other half is for tar.
+const (
+	fileGrowth   = 8
+	fileOverhead = 8 << 10
+)
+
 // header is an archive's first file.
 type header struct {
 	Format int `json:"format"`
@@ -131,16 +137,20 @@ func fileOf(ref kube.Ref, position int, taken map[string]bool) string {
 	return name + ".yaml"
 }
 
-// encodeFile returns block YAML if that reads back as the same object. A few texts, such as a key "<<", do not:
-// those objects are written in JSON's notation, which is YAML too.
+// encodeFile returns block YAML if that reads back as the same object. A few texts, such as a key "<<", do not, and
+// deep nesting makes it too long: those objects are written in JSON's notation, which is YAML too.
 func encodeFile(obj tree) ([]byte, error) {
 	data, err := json.Marshal(obj)
 	if err != nil {
 		return nil, err
 	}
-	if block, err := yaml.JSONToYAML(data); err == nil && len(block) <= maxObjectSize {
-		if back, err := decodeFile("", block); err == nil && reflect.DeepEqual(back, obj) {
-			return block, nil
+	// Past these, even finding out would take too much memory.
+	const mostValues, mostIndentation = 250_000, 64 << 20
+	if s := shapeOf(obj); s.values <= mostValues && s.indentation <= mostIndentation {
+		if block, err := yaml.JSONToYAML(data); err == nil && len(block) <= min(maxObjectSize, fileGrowth*len(data)+fileOverhead/2) {
+			if back, err := decodeFile("", block); err == nil && reflect.DeepEqual(back, obj) {
+				return block, nil
+			}
 		}
 	}
 	var ascii bytes.Buffer

@@ -54,9 +54,11 @@ type importing struct {
 	next   state
 	// parts are the records' files that are still to come.
 	parts map[string]*record.Blob
+	// recordsSize is that of those which have come.
+	recordsSize int64
 }
 
-// allowance fails once more has been read than an archive of that header can hold, and marks failures as bad input.
+// allowance fails once far more has been unpacked than stored, so that padding costs no time.
 type allowance struct {
 	in   io.Reader
 	left int64
@@ -65,10 +67,13 @@ type allowance struct {
 func (a *allowance) Read(p []byte) (int, error) {
 	n, err := a.in.Read(p)
 	if a.left -= int64(n); a.left < 0 {
-		return 0, engine.Invalid("it unpacks to far more than its header says")
+		return 0, engine.Invalid("it unpacks to far more than the objects in it account for")
 	}
 	return n, err
 }
+
+// credit allows for n more bytes. Little can be saved up.
+func (a *allowance) credit(n int64) { a.left = min(a.left+n, 2*maxObjectSize) }
 
 func unreadable(err error) error {
 	return engine.Tag(release.ErrInvalid, errors.WithMessage(err, "the archive is not a whole tar.gz"))
@@ -108,13 +113,7 @@ func (in *importing) begin(archive io.Reader) error {
 	}
 	in.next.summary, in.next.Imported = h.summary, true
 	in.next.Description, in.next.Annotations = cmp.Or(in.Description, h.Description), overlay(h.Annotations, in.Annotations)
-	if err := in.expectParts(); err != nil {
-		return err
-	}
-	// YAML's indentation can make an object many times larger than its JSON, and tar adds to each file.
-	const growth, perFile = 32, 8 << 10
-	in.source.left += growth*h.Size + perFile*int64(h.Count+len(in.parts))
-	return nil
+	return in.expectParts()
 }
 
 func (in *importing) expectParts() error {
@@ -154,11 +153,13 @@ func (in *importing) nextFile() (name string, size int64, err error) {
 func (in *importing) readFiles(ctx context.Context, objects *sink) error {
 	for ctx.Err() == nil {
 		name, size, err := in.nextFile()
-		switch {
-		case errors.Is(err, io.EOF):
+		if errors.Is(err, io.EOF) {
 			return in.end(ctx, len(objects.index))
-		case err != nil:
+		} else if err != nil {
 			return err
+		}
+		before := objects.size
+		switch {
 		case in.parts[name] != nil:
 			err = in.readPart(ctx, name, size)
 		case !strings.HasPrefix(name, objectsFolder+"/"):
@@ -167,6 +168,11 @@ func (in *importing) readFiles(ctx context.Context, objects *sink) error {
 			err = engine.Invalid("the archive holds more than the %d objects that its header names", in.header.Count)
 		default:
 			err = in.readObject(ctx, name, size, objects)
+		}
+		in.source.credit(fileGrowth*(objects.size-before) + fileOverhead)
+		// The margin is for files that have been edited.
+		if err == nil && objects.size+in.recordsSize > in.header.Size+maxObjectSize {
+			err = engine.Invalid("the archive holds over %d MiB more than the size in its header", maxObjectSize>>20)
 		}
 		if err != nil {
 			return errors.WithMessagef(err, "%.300q", name)
@@ -190,6 +196,8 @@ func (in *importing) readPart(ctx context.Context, name string, size int64) (err
 	if size > min(record.MaxContents, in.header.Size) {
 		return engine.Invalid("it is larger than the header says, or over the limit of %d MiB for a record", record.MaxContents>>20)
 	}
+	in.source.left += size
+	in.recordsSize += size
 	*in.parts[name], err = in.copy(ctx, fileReader{in.files})
 	delete(in.parts, name)
 	return err
@@ -199,8 +207,9 @@ func (in *importing) readObject(ctx context.Context, name string, size int64, ob
 	if size > maxObjectSize {
 		return engine.Invalid("it is over the limit of %d MiB for an object", maxObjectSize>>20)
 	}
+	in.source.left += size // lent until the object's own size is known
 	data, err := io.ReadAll(fileReader{in.files})
-	if err != nil {
+	if in.source.left -= size; err != nil {
 		return err
 	}
 	obj := &unstructured.Unstructured{}
@@ -209,6 +218,9 @@ func (in *importing) readObject(ctx context.Context, name string, size int64, ob
 	}
 	if obj.GroupVersionKind().Version == "" {
 		return engine.Invalid("it has no valid apiVersion")
+	}
+	if shapeOf(obj.Object).text > maxObjectSize {
+		return engine.Invalid("with its aliases expanded it is over the limit of %d MiB for an object", maxObjectSize>>20)
 	}
 	added, err := objects.add(obj)
 	if err != nil {

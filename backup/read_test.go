@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +30,7 @@ const (
 )
 
 // forge stores any bytes as a backup's blobs, with the right checksums. The last three are a release's parts.
-func forge(t *testing.T, change func(*state), texts ...string) *Backup {
+func forge(t testing.TB, change func(*state), texts ...string) *Backup {
 	t.Helper()
 	ctx, driver := t.Context(), storage.Memory()
 	b := &Backup{key: release.Key{Namespace: "a", Name: "b"}, settings: opt.Defaults(), store: record.Store[state]{Driver: driver, Kind: record.KindBackup}}
@@ -80,6 +82,36 @@ func TestVerifyRefusesWhatIsPastALimitOrOutOfPlace(t *testing.T) {
 		}
 		assert.ErrorIs(t, err, release.ErrDamaged, c.want)
 		assert.ErrorContains(t, err, c.want)
+	}
+}
+
+// BenchmarkRefuseBackup verifies stored backups that are past a limit, whatever their heads say.
+func BenchmarkRefuseBackup(b *testing.B) {
+	// A gzip stream may be any number of streams in a row, so repeating the chunks repeats the contents.
+	repeated := func(s *state) { s.Objects.Chunks, s.Objects.Size = slices.Repeat(s.Objects.Chunks, 1024), maxSize/2 }
+	var index strings.Builder
+	for i := range maxObjects + 1 {
+		fmt.Fprintf(&index, `{"kind":"Service","name":"%d"}`+"\n", i)
+	}
+	for _, c := range []struct {
+		name           string
+		change         func(*state)
+		index, objects string
+	}{
+		{"declared size", func(s *state) { s.Objects.Size = maxSize + 1 }, sampleIndex, sampleObject},
+		{"declared count", func(*state) {}, index.String(), sampleObject},
+		{"undeclared count", func(s *state) { s.Count = maxObjects }, index.String(), sampleObject},
+		{"one object of 16 GiB", repeated, sampleIndex, strings.Repeat(" ", 16<<20)},
+		{"16 GiB after the last object", repeated, sampleIndex, sampleObject + strings.Repeat(" ", 16<<20)},
+		{"nesting", func(*state) {}, sampleIndex, strings.Repeat(`{"a":`, 1<<20) + "0" + strings.Repeat("}", 1<<20) + "\n"},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			forged := forge(b, c.change, c.index, c.objects, sampleHistory, sampleInventory, sampleContents)
+			for b.Loop() {
+				_, err := forged.Verify(b.Context())
+				require.ErrorIs(b, err, release.ErrDamaged)
+			}
+		})
 	}
 }
 

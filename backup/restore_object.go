@@ -178,6 +178,13 @@ func (p *placing) excuse(err error) string {
 // place is one try at an object. It starts from what the cluster has, so it can follow any try that got half way.
 func (p *placing) place(ctx context.Context) (err error) {
 	it := p.it
+	// These are of an earlier tier. What is in them goes with them, and until then nothing can be added.
+	for _, container := range []*item{p.byRef[namespaceRef(it.Ref.Namespace)], p.kinds[kindOf(it.Ref.GroupKind())]} {
+		if container != nil && container.leaving {
+			p.outcome, p.reason = Created, "unverified: "+container.Ref.String()+" is being deleted, and is made anew first"
+			return nil
+		}
+	}
 	if it.resource, err = p.engine.Cluster().Resource(ctx, it.Ref.GroupKind(), it.version); err != nil {
 		return err
 	}
@@ -198,7 +205,7 @@ func (p *placing) place(ctx context.Context) (err error) {
 	case live.GetDeletionTimestamp() == nil:
 		live, err = p.meet(ctx, live)
 	case p.DryRun:
-		p.outcome, p.reason = Created, "unverified: it is being deleted, which is awaited first"
+		p.outcome, p.reason, it.leaving = Created, "unverified: it is being deleted, which is awaited first", true
 		return nil
 	default:
 		if err := p.Waiter(ctx, p.engine.Cluster()).Gone(ctx, wait.Written(it.Ref, live)); err != nil {

@@ -42,6 +42,8 @@ type item struct {
 	finished bool
 	// absent is set if a list has shown that there is no such object.
 	absent bool
+	// leaving is set if a dry run has found the live object being deleted.
+	leaving bool
 	// written says that this restore, or one that died, made the live object; exact, that nothing changed it on the way.
 	written, exact bool
 	// unlinked says that the live object may lack some of its owners.

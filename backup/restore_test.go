@@ -49,7 +49,7 @@ func TestOwnersAreRelinked(t *testing.T) {
 	report := there.restore(backup.WithStatus(true), backup.WithFilter(func(ref kube.Ref) bool { return ref.Name != "left-out" }))
 
 	// The collector is at work: it takes an object whose owner is stale.
-	there.create(parent, configMap("stale", ""))
+	there.create(child, configMap("stale", ""))
 	testcluster.Eventually(t, "the collector", func() bool { return !there.exists("cm", "stale") })
 	for dependent, owner := range map[*unstructured.Unstructured]*unstructured.Unstructured{
 		there.get("cm", "child"):          there.get(widgets, "parent"),
@@ -200,6 +200,30 @@ func TestObjectThatExistsAndDiffers(t *testing.T) {
 	again := watched.restore(backup.WithOverwrite(true))
 	assert.Equal(t, len(again.Objects), again.Count(backup.Unchanged))
 	assert.Empty(t, requests.Writes())
+}
+
+func TestDryRunLooksPastWhatIsBeingDeleted(t *testing.T) {
+	s := newSite(t)
+	const hold = `{"metadata":{"finalizers":["example.com/hold"]}}`
+	doomed := s.in(s.cluster.Namespace(t))
+	doomed.create(nil, configMap("gone", ""))
+	s.create(nil, widgetCRD)
+	s.create(nil, widget("gone"), widget("held"))
+	s.patch(widgets, "held", hold)
+	doomed.patch("ns", doomed.ns, hold)
+	crd := "widgets." + s.ns + ".example.com"
+	s.save(backup.Union(backup.Kinds(doomed.ns, "", "cm"), backup.Kinds(s.ns, "", crd),
+		backup.Selection{Objects: []kube.Ref{{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition", Name: crd}}}))
+	doomed.remove("cm", "gone")
+	require.NoError(t, s.resource("ns").Delete(t.Context(), doomed.ns, metav1.DeleteOptions{}))
+	require.NoError(t, s.resource("crd").Delete(t.Context(), crd, metav1.DeleteOptions{}))
+
+	report := s.restore(davit.WithDryRun(true))
+	require.Len(t, report.Objects, 6)
+	for _, o := range report.Objects {
+		assert.Equal(t, backup.Created, o.Outcome, o.Ref)
+		assert.Contains(t, o.Reason, "is being deleted", o.Ref)
+	}
 }
 
 func TestWrongByteOrKeyIsRefusedBeforeTheFirstWrite(t *testing.T) {

@@ -3,10 +3,8 @@ package backup
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	stderrors "errors"
 	"fmt"
-	"io"
 	"reflect"
 	"slices"
 	"sync"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
@@ -153,69 +150,4 @@ func (s *saving) checkHeads(ctx context.Context, last bool) error {
 		}
 	}
 	return nil
-}
-
-// copyRelease stores a release's records, without taking its lock, and returns its inventory.
-func (s *saving) copyRelease(ctx context.Context, key release.Key) (inv record.Inventory, err error) {
-	var saved savedRelease
-	var copied record.Release
-	var lost []error
-	releases := s.engine.Releases()
-	err = releases.View(ctx, key, func(head *record.Head[record.Release]) (err error) {
-		saved, copied, lost = savedRelease{}, head.State, nil
-		if copied.Newest() == nil {
-			return engine.NotFound(key)
-		}
-		if inv, err = record.ReadInventory(ctx, releases, head); err != nil {
-			return err
-		}
-		if saved, lost, err = s.copyParts(ctx, head); err != nil {
-			return err
-		}
-		return stderrors.Join(lost...) // which has the head looked at again
-	})
-	switch {
-	case errors.Is(err, release.ErrDamaged):
-		s.miss("release "+key.String(), err)
-		if saved.Revision == 0 {
-			return inv, nil
-		}
-	case err != nil:
-		return inv, err
-	case copied.Current() == nil:
-		s.warn("release %s is uninstalled, so only its history is saved", key)
-	case copied.Newest().Is(release.StatusPending):
-		s.warn("release %s was in the middle of a run: revision %d will be restored as interrupted", key, saved.Revision)
-	}
-	s.heads[key], s.next.Releases = copied, append(s.next.Releases, saved)
-	return inv, nil
-}
-
-// copyParts leaves out the revisions that are damaged, and returns them as lost.
-func (s *saving) copyParts(ctx context.Context, head *record.Head[record.Release]) (saved savedRelease, lost []error, err error) {
-	parts := make([]record.Blob, partContents)
-	if parts[partInventory], err = s.copy(ctx, s.engine.Releases().Open(ctx, head.Key, head.State.Inventory)); err != nil {
-		return saved, nil, err
-	}
-	h, partOf := history{Manager: head.State.Manager, Contents: map[int]int{}}, map[record.Chunk]int{}
-	for _, rev := range head.State.Revisions {
-		if chunks := rev.Contents.Chunks; len(chunks) > 0 {
-			if partOf[chunks[0]] == 0 {
-				blob, err := s.copy(ctx, s.engine.Releases().Open(ctx, head.Key, rev.Contents))
-				if errors.Is(err, release.ErrDamaged) {
-					lost = append(lost, errors.WithMessagef(err, "revision %d", rev.Number))
-					continue
-				} else if err != nil {
-					return saved, nil, err
-				}
-				partOf[chunks[0]], parts = len(parts), append(parts, blob)
-			}
-			h.Contents[rev.Number] = partOf[chunks[0]]
-		}
-		rev.Contents = record.Blob{}
-		h.Revisions, saved.Revision = append(h.Revisions, rev), rev.Number
-	}
-	parts[partHistory], err = s.blob(ctx, func(out io.Writer) error { return json.NewEncoder(out).Encode(h) })
-	saved.Namespace, saved.Name, saved.Parts = head.Key.Namespace, head.Key.Name, parts
-	return saved, lost, err
 }

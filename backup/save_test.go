@@ -226,6 +226,14 @@ func TestSaveLeavesOutADamagedRevisionOnlyIfAllowed(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, history, 1)
 	assert.Equal(t, 2, history[0].Revision)
+
+	head, err := records.Get(t.Context(), storage.Key{Namespace: s.ns, Bucket: "releases", Name: "web"})
+	require.NoError(t, err)
+	head.Data = []byte("{")
+	_, err = records.Put(t.Context(), head)
+	require.NoError(t, err)
+	_, err = s.backup().Save(t.Context(), backup.Release(s.key()), backup.WithExisting(backup.Replace))
+	assert.ErrorIs(t, err, backup.ErrPartial)
 }
 
 type failingSelector struct{}

@@ -225,7 +225,7 @@ func (p *pager) request(ctx context.Context, options metav1.ListOptions) (*unstr
 
 // take adds an object to the backup if it belongs there, and returns about how much memory it took.
 func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, error) {
-	ref, size := kube.RefOf(obj), weigh(obj.Object)
+	ref, size := kube.RefOf(obj), shapeOf(obj.Object).size()
 	if p.wanted != nil && !p.wanted.Has(ref.Name) {
 		return size, nil
 	}
@@ -242,22 +242,4 @@ func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, 
 		p.Emit(ctx, release.Event{Type: release.EventObject, Ref: ref, Action: release.ActionSave})
 	}
 	return size, nil
-}
-
-// weigh returns about the size of a value as JSON.
-func weigh(value any) int {
-	size := 8
-	switch v := value.(type) {
-	case string:
-		size += len(v)
-	case []any:
-		for _, item := range v {
-			size += weigh(item)
-		}
-	case tree:
-		for key, item := range v {
-			size += len(key) + weigh(item)
-		}
-	}
-	return size
 }

@@ -7,10 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pkg/errors"
-	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/davit/davit/internal/engine"
@@ -68,7 +66,7 @@ func (u *undo) describe() (*release.Plan, error) {
 		change.Action, change.Reason = release.ActionUpdate, fmt.Sprintf("back to the template of revision %d", u.target.Revision)
 		for _, d := range fields.Diff(u.templateIn(u.live.Object), u.target.raw) {
 			path := slices.Concat(fields.Names("spec", "template"), d.Path)
-			change.Diff = append(change.Diff, release.FieldDiff{Path: fields.String(path), Live: asYAML(d.Old), Wanted: asYAML(d.New)})
+			change.Diff = append(change.Diff, release.FieldDiff{Path: fields.String(path), Live: engine.AsYAML(d.Old), Wanted: engine.AsYAML(d.New)})
 		}
 	}
 	templates, err := json.Marshal([]template{u.templateIn(u.live.Object), u.target.raw})
@@ -76,23 +74,9 @@ func (u *undo) describe() (*release.Plan, error) {
 	return &release.Plan{Operation: release.OperationRollback, Changes: []release.Change{change}, Digest: hex.EncodeToString(sum[:16])}, err
 }
 
-func asYAML(value any) string {
-	if value == nil {
-		return ""
-	}
-	out, _ := yaml.Marshal(value) // it was decoded from JSON
-	return strings.TrimSuffix(string(out), "\n")
-}
-
 func (u *undo) approve(ctx context.Context) error {
-	plan, reviewed := u.result.Plan, u.settings.PlanDigest
-	switch {
-	case u.result.Skipped:
+	if u.result.Skipped {
 		return nil
-	case reviewed != "" && reviewed != plan.Digest:
-		return engine.Tag(release.ErrPlanChanged, errors.Errorf("the plan's digest is %s, not the reviewed %s", plan.Digest, reviewed))
-	case u.settings.Approve != nil:
-		return errors.Wrap(u.settings.Approve(ctx, plan), "not approved")
 	}
-	return nil
+	return engine.Approve(ctx, &u.settings, u.result.Plan.Digest, func() *release.Plan { return u.result.Plan })
 }

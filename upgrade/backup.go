@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/pkg/errors"
 
-	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
@@ -24,40 +24,53 @@ const (
 // nothing is changed. A first install, and an upgrade with nothing to change, save nothing.
 //
 // Each upgrade replaces the backup of the one before, except after a failed attempt: the backup from before that
-// attempt stays. Any other backup of that name is dealt with as b's backup.WithExisting says. Nil turns this off.
+// attempt may be the only copy of what it harmed, and stays, with a warning. Any other backup of that name is dealt
+// with as b's backup.WithExisting says. Revisions that are damaged already are left out. Nil turns this off.
 func WithBackup(b *backup.Backup) Option {
 	return opt.ForUpgrade{Func: func(s *opt.Settings) {
 		if s.BeforeWrite = nil; b != nil {
 			releases := record.Store[record.Release]{Driver: s.Storage, Kind: record.KindRelease}
-			s.BeforeWrite = func(ctx context.Context, key release.Key) error {
-				return errors.WithMessage(saveBefore(ctx, b, releases, key), "nothing was changed, since the backup failed")
+			s.BeforeWrite = func(ctx context.Context, key release.Key) ([]string, error) {
+				warnings, err := saveBefore(ctx, b, releases, key)
+				return warnings, errors.WithMessage(err, "nothing was changed, since the backup failed")
 			}
 		}
 	}}
 }
 
-func saveBefore(ctx context.Context, b *backup.Backup, releases record.Store[record.Release], key release.Key) error {
+func saveBefore(ctx context.Context, b *backup.Backup, releases record.Store[record.Release], key release.Key) (warnings []string, err error) {
 	head, err := releases.Head(ctx, key)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	marks := map[string]string{annotationRelease: key.String(), annotationRevision: "none"}
 	if installed := head.State.Installed(); installed != nil {
 		marks[annotationRevision] = fmt.Sprint(installed.Number, "@", installed.Started.UnixMilli())
 	}
-	options := []backup.SaveOption{davit.WithDryRun(false), opt.All(func(s *opt.Settings) { s.Annotations = with(s.Annotations, marks) })}
-	switch old, err := b.Info(ctx); {
-	case errors.Is(err, release.ErrNotFound):
-	case err != nil:
-		return err
-	case old.Annotations[annotationRelease] != key.String():
-	case old.Annotations[annotationRevision] == marks[annotationRevision] && !head.State.Newest().Good():
-		return nil
-	default:
+	options := []backup.SaveOption{opt.All(func(s *opt.Settings) {
+		s.DryRun, s.AllowDamaged, s.Annotations = false, true, with(s.Annotations, marks)
+	})}
+	old, err := b.Info(ctx)
+	if err != nil && !errors.Is(err, release.ErrNotFound) {
+		return nil, err
+	}
+	if err == nil && old.Annotations[annotationRelease] == key.String() {
+		if old.Annotations[annotationRevision] == marks[annotationRevision] && !head.State.Newest().Good() {
+			if _, err := b.Verify(ctx); !errors.Is(err, release.ErrDamaged) {
+				return []string{fmt.Sprintf("backup %s stays as it was at %s, before an attempt that failed: it lacks what has changed since",
+					b.Key(), old.Created.Format(time.RFC3339))}, err
+			}
+		}
 		options = append(options, backup.WithExisting(backup.Replace))
 	}
-	_, err = b.Save(ctx, backup.Release(key), options...)
-	return err
+	info, err := b.Save(ctx, backup.Release(key), options...)
+	if err != nil {
+		return nil, err
+	}
+	for _, missing := range info.Missing {
+		warnings = append(warnings, fmt.Sprintf("backup %s is partial: %s", b.Key(), missing))
+	}
+	return warnings, nil
 }
 
 // with returns a copy of base with more in it.

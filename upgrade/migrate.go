@@ -46,7 +46,7 @@ type Migration struct {
 	// AbortOnInvalid ends the migration, with nothing changed, if any user object is invalid.
 	AbortOnInvalid bool
 	// StartOnErrors starts the new controller and completes the migration even if some user objects could not be
-	// restored. Migrate still returns their errors, and they stay in the backup.
+	// restored. They stay in the backup, and this call and every later one return their errors.
 	StartOnErrors bool
 }
 
@@ -108,7 +108,7 @@ const (
 //  7. start the new controller.
 //
 // After an error or a crash, call it again with the same arguments: it goes on from the step that the backup
-// records, and once that is the last it does nothing. With davit.WithDryRun it stops after the first step.
+// records, and once that is the last it changes nothing. With davit.WithDryRun it stops after the first step.
 // The timeout holds for each step. The error has a *release.ObjectError for each object that failed.
 func (u *Upgrader) Migrate(ctx context.Context, key release.Key, src manifest.Source, m Migration, opts ...Option) (*MigrationResult, error) {
 	s := opt.With(u.settings, opts...)
@@ -217,7 +217,7 @@ func (r *migrating) run(ctx context.Context) error {
 	for _, step := range steps[reached+1:] {
 		err := step.do(ctx)
 		if err == nil && step.name != MigrationSaved { // that one is recorded by the save itself
-			err = r.Backup.Annotate(ctx, map[string]string{annotationStep: string(step.name)}, opt.All(r.shared))
+			err = r.recordStep(ctx, step.name)
 		}
 		if err != nil {
 			return stderrors.Join(r.tolerated, errors.WithMessagef(err, "on the way to step %q, from which another call goes on", step.name))
@@ -226,20 +226,6 @@ func (r *migrating) run(ctx context.Context) error {
 		r.Emit(ctx, release.Event{Type: release.EventApplied, Message: string(step.name)})
 	}
 	return r.tolerated
-}
-
-// recordedStep refuses a backup that is not this migration's, which may be the only copy of something else.
-func (r *migrating) recordedStep(ctx context.Context) (MigrationStep, error) {
-	info, err := r.Backup.Info(ctx)
-	switch {
-	case errors.Is(err, release.ErrNotFound):
-		return MigrationNotStarted, nil
-	case err != nil:
-		return "", err
-	case info.Annotations[annotationMigration] != r.key.String() || info.Annotations[annotationStep] == "":
-		return "", engine.Tag(release.ErrExists, errors.Errorf("backup %s exists, and is not of this migration: use another name", r.Backup.Key()))
-	}
-	return MigrationStep(info.Annotations[annotationStep]), nil
 }
 
 func (r *migrating) noteRelease(ctx context.Context) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	stderrors "errors"
 	"slices"
 	"sync"
 
@@ -45,7 +44,7 @@ type dependent struct {
 // census is the user objects and their dependents as the cluster has them.
 type census struct {
 	// digests are those of the objects to move. One that is being deleted, or that the release ships, is not.
-	digests map[kube.Ref][sha256.Size]byte
+	digests map[kube.Ref]digest
 	// uids include the shipped objects, whose dependents would be lost with them just the same.
 	uids map[types.UID]bool
 	// finalized are all objects of the kinds that have finalizers.
@@ -55,14 +54,21 @@ type census struct {
 
 func (r *migrating) isUsers(ref kube.Ref) bool { return slices.Contains(r.Kinds, ref.GroupKind()) }
 
+// digest has an object's status apart, since whatever still reports on the object may never rest.
+type digest struct{ body, status [sha256.Size]byte }
+
 // digestOf leaves out what the migration itself changes.
-func digestOf(obj *unstructured.Unstructured) [sha256.Size]byte {
-	obj = obj.DeepCopy()
-	for _, field := range []string{"resourceVersion", "generation", "managedFields", "finalizers", "ownerReferences"} {
-		unstructured.RemoveNestedField(obj.Object, "metadata", field)
+func digestOf(obj *unstructured.Unstructured) digest {
+	sum := func(value any) [sha256.Size]byte {
+		data, _ := json.Marshal(value) // it was decoded from JSON
+		return sha256.Sum256(data)
 	}
-	data, _ := json.Marshal(obj.Object) // it was decoded from JSON
-	return sha256.Sum256(data)
+	body := obj.DeepCopy().Object
+	delete(body, "status")
+	for _, field := range []string{"resourceVersion", "generation", "managedFields", "finalizers", "ownerReferences"} {
+		unstructured.RemoveNestedField(body, "metadata", field)
+	}
+	return digest{body: sum(body), status: sum(obj.Object["status"])}
 }
 
 // count takes a census, and shows each object to move to visit, if that is set. If only some of the kinds have
@@ -72,7 +78,7 @@ func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstruct
 	if err != nil {
 		return nil, err
 	}
-	c := &census{digests: map[kube.Ref][sha256.Size]byte{}, uids: map[types.UID]bool{}}
+	c := &census{digests: map[kube.Ref]digest{}, uids: map[types.UID]bool{}}
 	var gone error
 	for _, kind := range r.Kinds {
 		resource, err := apis.Find(kind, "")
@@ -157,41 +163,4 @@ func (r *migrating) findDependents(ctx context.Context, apis *kube.APIs, c *cens
 		}
 		return errors.Wrapf(err, "looking among %s for what the user objects own", resource.GroupResource())
 	})
-}
-
-// unlink frees the dependents first: deleting a CRD deletes its objects, and what they own, whatever policy it
-// is deleted with. Then it clears the finalizers, for which no controller is left.
-func (r *migrating) unlink(ctx context.Context, c *census) error {
-	err := engine.Each(ctx, r.engine, c.dependents, func(d dependent) error {
-		_, _, err := r.engine.EditMeta(ctx, d.resource, d.ref, func(live *metav1.PartialObjectMetadata) map[string]any {
-			// Only the links that the census saw, since only those are sure to be in the backup.
-			rest := slices.DeleteFunc(slices.Clone(live.OwnerReferences), func(o metav1.OwnerReference) bool { return hasOwner(d.owners, o) })
-			if len(rest) == len(live.OwnerReferences) {
-				return nil
-			}
-			return map[string]any{"ownerReferences": rest}
-		})
-		return d.fail(errors.WithMessage(err, "unlinking it from its owner"))
-	})
-	if err != nil {
-		return err
-	}
-	return engine.Each(ctx, r.engine, c.finalized, func(l located) error {
-		_, _, err := r.engine.EditMeta(ctx, l.resource, l.ref, func(*metav1.PartialObjectMetadata) map[string]any {
-			return map[string]any{"finalizers": nil}
-		})
-		return l.fail(errors.WithMessage(err, "clearing its finalizers"))
-	})
-}
-
-func hasOwner(owners []metav1.OwnerReference, owner metav1.OwnerReference) bool {
-	return slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == owner.UID })
-}
-
-func joinObjectErrors(failures []*release.ObjectError) error {
-	all := make([]error, len(failures))
-	for i, f := range failures {
-		all[i] = f
-	}
-	return stderrors.Join(all...)
 }

@@ -176,15 +176,19 @@ func (p *stackProduct) migrate(ctx context.Context, client *davit.Client, change
 	return upgrade.New(client).Migrate(ctx, p.key, p.newer, m)
 }
 
-// migrateUpTo cancels the migration as soon as it has recorded a step.
-func (p *stackProduct) migrateUpTo(step upgrade.MigrationStep, cfg *rest.Config) {
+// cancelAt cancels the migration as soon as it has recorded a step.
+func (p *stackProduct) cancelAt(step upgrade.MigrationStep, cfg *rest.Config, changes ...func(*upgrade.Migration)) (*upgrade.MigrationResult, error) {
 	ctx, cancel := context.WithCancel(p.Context())
 	defer cancel()
-	res, err := p.migrate(ctx, p.connect(cfg, davit.WithEvents(func(e release.Event) {
+	return p.migrate(ctx, p.connect(cfg, davit.WithEvents(func(e release.Event) {
 		if e.Type == release.EventApplied && e.Message == string(step) {
 			cancel()
 		}
-	})))
+	})), changes...)
+}
+
+func (p *stackProduct) migrateUpTo(step upgrade.MigrationStep, cfg *rest.Config) {
+	res, err := p.cancelAt(step, cfg)
 	if step == upgrade.MigrationDone {
 		require.NoError(p, err)
 	} else {

@@ -214,38 +214,6 @@ func (r *migrating) deployNew(ctx context.Context, operation release.Operation, 
 	}})
 }
 
-// tryNew has the server judge the new version while the old one is still there. What it says of immutable fields,
-// of CRDs and of their resources will not hold once that has gone.
-func (r *migrating) tryNew(ctx context.Context) error {
-	s := r.inner("")
-	s.DryRun, s.Recreate, s.Logger, s.Events = true, true, nil, nil
-	res, err := r.deployNew(ctx, release.OperationInstall, manifest.SourceFunc(func(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
-		if _, err := r.withoutController().Render(ctx, in); err != nil {
-			return nil, err
-		}
-		return r.src.Render(ctx, in)
-	}), s)
-	if failures := release.ObjectErrors(err); res != nil && len(failures) > 0 {
-		var lasting []error
-		for _, f := range failures {
-			passing := errors.Is(f, release.ErrImmutable) || f.Ref.Group == engine.CRDs().Group || slices.Contains(r.Kinds, f.Ref.GroupKind())
-			if !passing || errors.Is(f, release.ErrOwnership) {
-				lasting = append(lasting, f)
-			}
-		}
-		err = stderrors.Join(lasting...)
-	}
-	switch want := r.settings.PlanDigest; {
-	case err != nil:
-		return errors.WithMessage(err, "the new version")
-	case want != "" && want != res.Plan.Digest:
-		return errors.Wrapf(release.ErrPlanChanged, "its digest is %s, not %s", res.Plan.Digest, want)
-	case r.settings.Approve != nil && !r.settings.DryRun:
-		return errors.WithMessage(r.settings.Approve(ctx, res.Plan), "the plan was not approved")
-	}
-	return nil
-}
-
 func (r *migrating) installNew(ctx context.Context) error {
 	s := r.inner(revisionNew)
 	s.Wait = true

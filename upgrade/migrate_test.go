@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/pkg/errors"
 	"github.com/stretchr/testify/assert"
@@ -26,6 +25,7 @@ import (
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
+	"github.com/davit/davit/storage"
 	"github.com/davit/davit/upgrade"
 )
 
@@ -52,8 +52,8 @@ func (p *stackProduct) requireUsers(users *sync.Map, count int) {
 }
 
 // It is not parallel, since it searches every kind in the cluster for dependents.
-func TestMigrateHundredStacks(t *testing.T) {
-	const count = 100
+func TestMigrateInOneGo(t *testing.T) {
+	const count = 8
 	p := newStackProduct(t, count)
 	var users sync.Map
 	cfg, requests := faults.Wrap(p.cluster.Config(), noteUsers(&users))
@@ -108,12 +108,25 @@ func dieAt(n int64, pattern string) (faults.Hook, <-chan struct{}) {
 	}, dead
 }
 
-func TestMigrateIsKilledInAndAfterEachStep(t *testing.T) {
+// shortenLocks spares the next call the wait for the term of a dead one's locks. It still has to take them over.
+func (p *stackProduct) shortenLocks() {
+	records, term := storage.Secrets(p.cluster.Typed), regexp.MustCompile(`"termMs":\d+`)
+	for _, bucket := range []string{"migrations", "releases", "backups"} {
+		heads, err := records.List(p.Context(), storage.Query{Namespace: p.key.Namespace, Bucket: bucket})
+		require.NoError(p, err)
+		for _, head := range heads {
+			head.Data = term.ReplaceAll(head.Data, []byte(`"termMs":20`))
+			_, err := records.Put(p.Context(), head)
+			require.NoError(p, err)
+		}
+	}
+}
+
+func TestMigrateOfHundredStacksIsKilledInAndAfterEachStep(t *testing.T) {
 	t.Parallel()
 	const count = 100
 	p := newStackProduct(t, count)
 	var users sync.Map
-	term := 2 * time.Second
 	type kill struct {
 		n       int64
 		pattern string
@@ -130,18 +143,12 @@ func TestMigrateIsKilledInAndAfterEachStep(t *testing.T) {
 		{upgrade.MigrationDone, []kill{{1, "PATCH .*/deployments/new-controller"}}},
 	} {
 		for _, k := range step.kills {
-			for {
-				die, dead := dieAt(k.n, k.pattern)
-				cfg, _ := faults.Wrap(p.cluster.Config(), die, noteUsers(&users))
-				_, err := p.migrate(t.Context(), p.connect(cfg, davit.WithLockTTL(term)))
-				if errors.Is(err, faults.ErrDead) {
-					<-dead
-					break
-				}
-				// An overloaded machine may lose so short a lock first, after some of the writes that were counted on.
-				require.ErrorIs(t, err, release.ErrLockLost, k.pattern)
-				term, k.n = 2*term, 1
-			}
+			die, dead := dieAt(k.n, k.pattern)
+			cfg, _ := faults.Wrap(p.cluster.Config(), die, noteUsers(&users))
+			_, err := p.migrate(t.Context(), p.connect(cfg))
+			require.ErrorIs(t, err, faults.ErrDead, k.pattern)
+			<-dead
+			p.shortenLocks()
 		}
 		cfg, _ := faults.Wrap(p.cluster.Config(), noteUsers(&users))
 		p.migrateUpTo(step.name, cfg)
@@ -165,9 +172,21 @@ func TestMigrateMergesWhatChangesAfterTheBackup(t *testing.T) {
 	p.migrateUpTo(upgrade.MigrationUnlinked, p.cluster.Config())
 	edit(1, 1)
 	p.addStacks(3, 4)
-	_, err := p.migrate(t.Context(), p.client)
+
+	// One status is another at every look.
+	var beats atomic.Int64
+	cfg, _ := faults.Wrap(p.cluster.Config(), func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if strings.HasSuffix(req.URL.Path, p.group("old")+"/v1/stacks") {
+			_, _ = p.stacks("old").Patch(t.Context(), stackName(0), types.MergePatchType, fmt.Appendf(nil, `{"status":{"beat":%d}}`, beats.Add(1)), metav1.PatchOptions{})
+		}
+		return next.RoundTrip(req)
+	})
+	_, err := p.migrate(t.Context(), p.connect(cfg), func(m *upgrade.Migration) { m.Restore = append(m.Restore, backup.WithStatus(true)) })
 	require.NoError(t, err)
 	p.requireMigrated(4)
+	stack, err := p.stacks("new").Get(t.Context(), stackName(0), metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.Contains(t, stack.Object["status"], "beat")
 }
 
 func TestMigrateWithObjectsThatFail(t *testing.T) {
@@ -205,10 +224,14 @@ func TestMigrateWithObjectsThatFail(t *testing.T) {
 	assert.Equal(t, 2, res.Relinked)
 	assert.False(t, p.runs("new-controller"))
 
-	res, err = p.migrate(t.Context(), p.client, broken, func(m *upgrade.Migration) { m.StartOnErrors = true })
-	require.Len(t, release.ObjectErrors(err), 1)
-	assert.Equal(t, stackName(1), release.ObjectErrors(err)[0].Ref.Name)
-	assert.Equal(t, upgrade.MigrationDone, res.Step)
+	// The first of these calls is cut short once it has restored what it can.
+	for _, step := range []upgrade.MigrationStep{upgrade.MigrationRestored, upgrade.MigrationDone, upgrade.MigrationDone} {
+		res, err = p.cancelAt(step, p.cluster.Config(), broken, func(m *upgrade.Migration) { m.StartOnErrors = true })
+		require.Len(t, release.ObjectErrors(err), 1)
+		assert.Equal(t, stackName(1), release.ObjectErrors(err)[0].Ref.Name)
+		assert.ErrorContains(t, err, assert.AnError.Error())
+		assert.Equal(t, step, res.Step)
+	}
 	assert.True(t, p.runs("new-controller"))
 	assert.True(t, p.runs(stackName(1)), "its workload is left running")
 	_, err = p.stacks("new").Get(t.Context(), stackName(1), metav1.GetOptions{})

@@ -4,9 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/davit/davit/internal/fields"
@@ -37,7 +35,7 @@ func (r *run) show(s *step, live tree, differences []fields.Difference, taken []
 		if is(s.Ref, kindSecret) {
 			d.Old, d.New = hide(d.Path, d.Old, mask.Hidden+" (before)"), hide(d.Path, d.New, mask.Hidden+" (after)")
 		}
-		out := release.FieldDiff{Path: fields.String(d.Path), Live: r.asYAML(d.Old), Wanted: r.asYAML(d.New)}
+		out := release.FieldDiff{Path: fields.String(d.Path), Live: AsYAML(r.maskStrings(d.Old)), Wanted: AsYAML(r.maskStrings(d.New))}
 		if i := slices.IndexFunc(taken, func(l fields.Loss) bool {
 			return fields.Within(live, d.Path, l.Path) || fields.Within(live, l.Path, d.Path)
 		}); i >= 0 {
@@ -83,17 +81,6 @@ func hide(path fields.Path, value any, with string) any {
 		hidden[key] = with
 	}
 	return hidden
-}
-
-func (r *run) asYAML(value any) string {
-	if value == nil {
-		return ""
-	}
-	out, err := yaml.Marshal(r.maskStrings(value))
-	if err != nil {
-		return "(" + err.Error() + ")"
-	}
-	return strings.TrimSuffix(string(out), "\n")
 }
 
 // maskStrings hides a Secret's value where another object repeats it. It goes before the encoding, which could

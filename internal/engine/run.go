@@ -243,8 +243,12 @@ func (r *run) locked(ctx context.Context, p *plan) (_ *plan, err error) {
 		return p, err
 	}
 	if r.BeforeWrite != nil && p.state.Current() != nil && (!p.mend || slices.ContainsFunc(p.changes(), (*step).pending)) {
-		if err := r.BeforeWrite(ctx, r.key); err != nil {
+		warnings, err := r.BeforeWrite(ctx, r.key)
+		if err != nil {
 			return p, err
+		}
+		for _, warning := range warnings {
+			r.warn(ctx, p, "%s", warning)
 		}
 	}
 	return p, r.execute(ctx, p)
@@ -269,13 +273,8 @@ func (r *run) approve(ctx context.Context, p *plan) error {
 		return err
 	}
 	r.seal(p)
-	if r.PlanDigest != "" && r.PlanDigest != p.planDigest {
-		return errors.Wrapf(release.ErrPlanChanged, "its digest is %s, not %s", p.planDigest, r.PlanDigest)
-	}
-	if r.Approve != nil {
-		if err := r.Approve(ctx, r.report(p)); err != nil {
-			return errors.WithMessage(err, "the plan was not approved")
-		}
+	if err := Approve(ctx, r.Settings, p.planDigest, func() *release.Plan { return r.report(p) }); err != nil {
+		return err
 	}
 	p.approved = true
 	r.announce(ctx, p)

@@ -69,7 +69,7 @@ type Settings struct {
 	Install      bool
 	ValuesPolicy int
 	// BeforeWrite is called under the lock, after approval and before the first write.
-	BeforeWrite func(context.Context, release.Key) error
+	BeforeWrite func(context.Context, release.Key) (warnings []string, err error)
 
 	// For uninstall.
 	KeepHistory bool
@@ -80,6 +80,8 @@ type Settings struct {
 	BackupStorage storage.Driver
 	Existing      string
 	AllowPartial  bool
+	// AllowDamaged is AllowPartial for damaged revisions alone.
+	AllowDamaged bool
 
 	// For restoring.
 	Overwrite     bool
