@@ -11,12 +11,15 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// settleWeight is how much a converter gathers before it takes it from the budget.
+const settleWeight = 4096
+
 // converter turns one document's syntax tree into the maps, lists and scalars of an unstructured object.
 type converter struct {
 	*findings
-	doc       document
-	generated bool
-	budget    *budget
+	doc               document
+	generated, values bool
+	budget            *budget
 
 	// aliases counts the aliases being expanded. Their faults were reported at the anchor.
 	aliases int
@@ -55,7 +58,7 @@ func (c *converter) charge(n *yaml.Node) {
 			c.stop(n, limitError(fmt.Sprintf("aliases expand to over the limit of %d values: nest fewer of them", maxAliased)))
 		}
 	}
-	if c.weight += weight; c.weight > 4096 || c.aliasedBytes > 1<<20 {
+	if c.weight += weight; c.weight > settleWeight || c.aliasedBytes > 1<<20 {
 		c.settle(n)
 	}
 }
@@ -64,6 +67,21 @@ func (c *converter) fail(n *yaml.Node, err error) {
 	if err != nil && c.aliases == 0 {
 		c.add(&Error{Origin: c.doc.at(n.Line), Err: err})
 	}
+}
+
+// doubt reports text that is read as kubectl reads it, but hardly as it was meant.
+func (c *converter) doubt(n *yaml.Node, text string) {
+	if c.values {
+		c.failf(c.doc.at(n.Line), "%s", text)
+	} else {
+		c.warnf(c.doc.at(n.Line), "%s", text)
+	}
+}
+
+// isLostEntry reports whether text is a key and a value, or an item of a list, but for a no-break space.
+func isLostEntry(text string) bool {
+	before, _, found := strings.Cut(text, noBreakSpace)
+	return found && (before == "-" || (strings.HasSuffix(before, ":") && !strings.Contains(before, " ")))
 }
 
 func (c *converter) value(n *yaml.Node, depth int) any {
@@ -94,8 +112,14 @@ func (c *converter) value(n *yaml.Node, depth int) any {
 }
 
 func (c *converter) scalar(n *yaml.Node) any {
-	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") && c.aliases == 0 {
-		c.warnf(c.doc.at(n.Line), "a word that starts with ! is a YAML tag and is dropped: if it is part of the value, use quotes")
+	switch {
+	case c.aliases > 0:
+	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+		c.doubt(n, "a word that starts with ! is a YAML tag and is dropped: if it is part of the value, use quotes")
+	case n.Style == 0 && n.Anchor != "" && n.Value == "":
+		c.doubt(n, "a word that starts with & is a YAML anchor, so the value is empty: use quotes, or write null after it")
+	case n.Style == 0 && (strings.HasPrefix(n.Value, noBreakSpace) || isLostEntry(n.Value)):
+		c.doubt(n, "a no-break space is part of the value: write a plain space, or use quotes")
 	}
 	value, err := scalar(n)
 	if f, ok := value.(float64); ok {
@@ -150,7 +174,7 @@ func (c *converter) key(n *yaml.Node) (string, bool) {
 	}
 	c.fail(n, err)
 	if err == nil && target.Style == 0 && key != target.Value && c.aliases == 0 {
-		c.warnf(c.doc.at(n.Line), "the key %s is read as %q, as kubectl reads it: put it in quotes to keep it", target.Value, key)
+		c.warnf(c.doc.at(n.Line), "the key %.100s is read as %q, as kubectl reads it: put it in quotes to keep it", target.Value, key)
 	}
 	return key, err == nil
 }
@@ -159,11 +183,11 @@ func (c *converter) repeated(key string, first, second int, equal bool) {
 	at, earlier := c.doc.at(second), c.doc.at(first).Line
 	switch {
 	case equal:
-		c.warnf(at, "the key %q repeats line %d with the same value: remove one", key, earlier)
+		c.warnf(at, "the key %.100q repeats line %d with the same value: remove one", key, earlier)
 	case c.generated:
-		c.warnf(at, "the key %q repeats line %d with another value: the last one wins", key, earlier)
+		c.warnf(at, "the key %.100q repeats line %d with another value: the last one wins", key, earlier)
 	default:
-		c.failf(at, "the key %q repeats line %d with another value: remove one, or put --- between two objects", key, earlier)
+		c.failf(at, "the key %.100q repeats line %d with another value: remove one, or put --- between two objects", key, earlier)
 	}
 }
 
@@ -179,9 +203,16 @@ func (c *converter) merge(m map[string]any, lines map[string]int, at *yaml.Node,
 			c.fail(at, errors.New("<< takes a mapping or a list of mappings"))
 			return
 		}
+		// Merges within merges copy the same keys again and again.
+		if c.weight += len(fields); c.weight > settleWeight {
+			c.settle(at)
+		}
+		if c.overLimit != nil {
+			return
+		}
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
 			if line, written := lines[key]; written && c.aliases == 0 && !reflect.DeepEqual(m[key], fields[key]) {
-				c.warnf(c.doc.at(at.Line), "<< overrides the key %q of line %d, as in kubectl: put << first to keep that value",
+				c.warnf(c.doc.at(at.Line), "<< overrides the key %.100q of line %d, as in kubectl: put << first to keep that value",
 					key, c.doc.at(line).Line)
 			}
 			m[key] = fields[key]

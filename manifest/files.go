@@ -120,7 +120,10 @@ func (w *walker) visit(ctx context.Context, name string, parents []fs.FileInfo) 
 	if err != nil {
 		return err
 	}
-	if w.files++; len(data) == 0 {
+	if w.files++; w.files > maxDocuments {
+		return &Error{Origin: Origin{File: name}, Err: tooMany(maxDocuments, "files")}
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
 		// A failed export leaves such a file, and its objects would be pruned.
 		w.warnf(Origin{File: name}, "the file is empty")
 	}

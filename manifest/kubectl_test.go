@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/davit/davit/internal/testcluster/corpus"
 	"github.com/davit/davit/internal/testcluster/programs"
 	"github.com/davit/davit/manifest"
 )
@@ -99,18 +100,9 @@ func TestValuesAreWhatKubectlReads(t *testing.T) {
 	assert.Equal(t, readWithKubectl(t, file), contents(parse(t, all.String())))
 }
 
-func corpus(t testing.TB) string {
-	t.Helper()
-	dir := os.Getenv("DAVIT_CORPUS")
-	if dir == "" {
-		t.Skip("DAVIT_CORPUS is not set")
-	}
-	return dir
-}
-
 func TestCorpusIsWhatKubectlReads(t *testing.T) {
 	t.Parallel()
-	versions, err := filepath.Glob(filepath.Join(corpus(t), "apps", "*", "v*"))
+	versions, err := filepath.Glob(filepath.Join(corpus.Dir(t), "apps", "*", "v*"))
 	require.NoError(t, err)
 	require.NotEmpty(t, versions)
 	for _, dir := range versions {
@@ -160,7 +152,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		want, err := readAsKubectl(data)
-		if err != nil || len(want) != 1 || len(got) != 1 || len(warnings) > 0 || bareTag.MatchString(text) || strings.Contains(text, "\r") {
+		if err != nil || len(want) != 1 || len(got) != 1 || len(warnings) > 0 || bareTag.MatchString(text) || strings.ContainsAny(text, "\r\uFEFF") {
 			return
 		}
 		require.Equal(t, want[0], got[0].Object)
@@ -196,7 +188,7 @@ func BenchmarkLoad(b *testing.B) {
 }
 
 func kubePrometheus(b *testing.B) string {
-	return filepath.Join(corpus(b), "apps", "kube-prometheus", "v0.16.0")
+	return filepath.Join(corpus.Dir(b), "apps", "kube-prometheus", "v0.16.0")
 }
 
 func benchmarkKubectl(b *testing.B, data []byte) {

@@ -10,6 +10,8 @@ import (
 const (
 	// maxBytes bounds one file, and all the text of a release with its aliases expanded.
 	maxBytes = 128 << 20
+	// maxDocumentBytes bounds one document, since the parser needs several times the size of a long value.
+	maxDocumentBytes = 32 << 20
 	// maxValuesBytes bounds one file of values.
 	maxValuesBytes = 16 << 20
 	maxObjects     = 50_000
@@ -20,10 +22,11 @@ const (
 	maxMarks = 500_000
 	// maxAliased bounds the weight that aliases add to one document.
 	maxAliased = 1_000_000
-	// maxWeight bounds the memory of a release's objects. A key or a value weighs 1 and a mapping mapWeight,
-	// which is about their ratio in memory.
-	maxWeight = 5_000_000
-	mapWeight = 8
+	// maxWeight bounds the memory of a release's objects. A key or a value weighs 1, a mapping mapWeight and
+	// bytesPerWeight bytes of text 1, which is about their ratio in memory.
+	maxWeight      = 5_000_000
+	mapWeight      = 8
+	bytesPerWeight = 50
 )
 
 // limitError says which limit the input is past. It ends the reading at once.
@@ -49,15 +52,31 @@ type budget struct {
 }
 
 func (b *budget) spend(text, weight, objects int) error {
-	switch {
-	case b.bytes.Add(int64(text)) > maxBytes:
+	switch size := b.bytes.Add(int64(text)); {
+	case size > maxBytes:
 		return tooManyBytes(maxBytes)
-	case b.weight.Add(int64(weight)) > maxWeight:
+	case b.weight.Add(int64(weight))+size/bytesPerWeight > maxWeight:
 		return tooMany(maxWeight, "values")
 	case b.objects.Add(int64(objects)) > maxObjects:
 		return tooMany(maxObjects, "objects")
 	}
 	return nil
+}
+
+// cost returns what parsing a document takes of maxMarks, which the documents that are parsed at once share.
+func cost(doc document) (int, error) {
+	const remedy = "write a List's items as separate documents"
+	marks := countMarks(doc.text)
+	var problem string
+	switch {
+	case len(doc.text) > maxDocumentBytes:
+		problem = fmt.Sprintf("the document is over the limit of %d MiB: %s", maxDocumentBytes>>20, remedy)
+	case marks > maxMarks:
+		problem = fmt.Sprintf("the document is over the limit of %d punctuation marks: %s", maxMarks, remedy)
+	default:
+		return min(marks+len(doc.text)/(maxDocumentBytes/maxMarks), maxMarks), nil
+	}
+	return 0, &Error{Origin: doc.Origin, Err: limitError(problem)}
 }
 
 // countMarks counts the characters that can start a node or a comment. Each makes at most three nodes.

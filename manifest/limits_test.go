@@ -16,14 +16,18 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
-func TestInputPastALimitIsRefused(t *testing.T) {
-	laughs := "l0: &l0 [a, a, a, a, a, a, a, a, a]\n"
+func laughs() string {
+	text := "l0: &l0 [a, a, a, a, a, a, a, a, a]\n"
 	for i := 1; i < 12; i++ {
-		laughs += fmt.Sprintf("l%d: &l%d [%s]\n", i, i, strings.Repeat(fmt.Sprintf("*l%d,", i-1), 9))
+		text += fmt.Sprintf("l%d: &l%d [%s]\n", i, i, strings.Repeat(fmt.Sprintf("*l%d,", i-1), 9))
 	}
+	return text
+}
+
+func TestInputPastALimitIsRefused(t *testing.T) {
 	wide := widget + "a: &a [" + strings.Repeat("{},", 1000) + "]\nb: [" + strings.Repeat("*a,", 100) + "]\n---\n"
 	for name, c := range map[string]struct{ text, want string }{
-		"nested aliases":    {widget + laughs, "aliases expand to over the limit"},
+		"nested aliases":    {widget + laughs(), "aliases expand to over the limit"},
 		"aliased text":      {widget + "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 200) + "]", "limit of 128 MiB"},
 		"alias in itself":   {widget + "a: &a [*a]", "limit of 200 levels"},
 		"merge of itself":   {widget + "a: &a {<<: *a}", "limit of 200 levels"},
@@ -41,11 +45,22 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	}
 }
 
+func TestMessagesStayShort(t *testing.T) {
+	long := strings.Repeat("x", 100_000)
+	for _, text := range []string{
+		configMap(long) + "data: {a: 1}", configMap("a") + "data:\n  ? " + long + "\n  : 1", configMap("a") + "  namespace: " + long,
+		widget + "? " + long + "\n: 1\n? " + long + "\n: 2", annotated("a", "davit.dev/stage: "+long),
+	} {
+		assert.Less(t, len(refusal(t, manifest.YAML([]byte(text))).Error()), 1000)
+	}
+}
+
 func TestLargeFilesAreRefused(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "large.yaml")
 	require.NoError(t, os.WriteFile(file, nil, 0o600))
 	require.NoError(t, os.Truncate(file, 128<<20+1))
 	assert.ErrorContains(t, refusal(t, manifest.Path(file)), "large.yaml: the input is over the limit of 128 MiB")
+	assert.ErrorContains(t, refusal(t, manifest.YAML(bytes.Repeat([]byte("x"), 32<<20+1))), "document is over the limit of 32 MiB")
 	_, err := manifest.ReadValues(file)
 	assert.ErrorContains(t, err, "limit of 16 MiB")
 }

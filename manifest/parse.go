@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"context"
 	"runtime"
 	"strings"
@@ -38,18 +39,36 @@ func Parse(name string, data []byte, opts ...ParseOption) (objs []Object, warnin
 type loader struct {
 	findings
 	generated bool
-	budget    budget
-	docs      []document
+	// values is set for values, whose readers return no warnings.
+	values bool
+	budget budget
+	docs   []document
 }
 
 // addFile queues a file's documents. It fails only past a limit; other problems are reported with the rest.
 func (l *loader) addFile(name string, data []byte) error {
-	err := l.budget.spend(len(data), 0, 0)
-	if err != nil {
+	if err := l.budget.spend(len(data), 0, 0); err != nil {
 		return &Error{Origin: Origin{File: name}, Err: err}
 	}
-	if l.docs, err = split(l.docs, name, data); errors.As(err, new(limitError)) {
+	text, err := cleanText(name, data)
+	if err != nil {
+		l.add(err)
+		return nil
+	}
+	// UTF-16 can grow by half.
+	if err := l.budget.spend(max(len(text)-len(data)-1, 0), 0, 0); err != nil {
+		return &Error{Origin: Origin{File: name}, Err: err}
+	}
+	first := len(l.docs)
+	if l.docs, err = split(l.docs, name, text); errors.As(err, new(limitError)) {
 		return err
+	}
+	const largeFile = 16 << 20
+	// Copies let the text of a large file be freed as its objects take its place.
+	if docs := l.docs[first:]; len(text) > largeFile && len(docs) > 1 {
+		for i := range docs {
+			docs[i].text = bytes.Clone(docs[i].text)
+		}
 	}
 	l.add(err)
 	return nil
@@ -77,15 +96,16 @@ func (l *loader) objects(ctx context.Context) ([]Object, []string, error) {
 				if i >= len(l.docs) {
 					break
 				}
-				marks := int64(countMarks(l.docs[i].text))
-				if marks > maxMarks {
-					return tooIntricate(l.docs[i])
+				share, err := cost(l.docs[i])
+				if err != nil {
+					return err
 				}
-				if err := trees.Acquire(groupCtx, marks); err != nil {
+				if err := trees.Acquire(groupCtx, int64(share)); err != nil {
 					return errors.Wrap(err, "read manifests")
 				}
-				err := l.parse(l.docs[i], &checker, &results[i])
-				trees.Release(marks)
+				err = l.parse(l.docs[i], &checker, &results[i])
+				l.docs[i].text = nil
+				trees.Release(int64(share))
 				if err != nil {
 					return err
 				}
@@ -116,7 +136,7 @@ func (l *loader) decode(doc document, found *findings) (*yaml.Node, any, error) 
 		return nil, nil, nil
 	}
 	before := len(found.problems)
-	c := converter{findings: found, doc: doc, generated: l.generated, budget: &l.budget}
+	c := converter{findings: found, doc: doc, generated: l.generated, values: l.values, budget: &l.budget}
 	value, err := c.convert(root)
 	if err != nil || len(found.problems) > before {
 		return nil, nil, err
@@ -168,8 +188,9 @@ func listItems(obj *unstructured.Unstructured) (items []any, isList bool) {
 	kind, isList := strings.CutSuffix(obj.GetKind(), "List")
 	value, present := obj.Object["items"]
 	items, ok := value.([]any)
-	// A custom kind may end in List without being one.
-	if !isList || !present || (!ok && value != nil) {
+	// A custom kind may end in List without being one. It has a name, which a list lacks.
+	custom := kind != "" && obj.GetName() != "" && builtInType(obj) == nil
+	if !isList || !present || (!ok && value != nil) || custom {
 		return nil, false
 	}
 	for _, item := range items {

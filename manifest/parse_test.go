@@ -68,6 +68,7 @@ func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 	for name, text := range map[string]string{
 		"byte order mark":  "\uFEFF" + clean,
 		"joined with cat":  "\uFEFF" + strings.Replace(clean, "---", "\uFEFF---", 1),
+		"mark before key":  "\uFEFF\uFEFF" + strings.Replace(clean, "\ndata:", "\n\uFEFFdata:", 1),
 		"UTF-16 LE":        inUTF16(crlf, binary.LittleEndian),
 		"UTF-16 BE":        inUTF16(clean, binary.BigEndian),
 		"CRLF":             crlf,
@@ -115,9 +116,11 @@ items:
   - metadata: {name: b}
 - {apiVersion: v1, kind: List, items: null}
 - {apiVersion: example.com/v1, kind: AllowList, metadata: {name: c}}
+- {apiVersion: example.com/v1, kind: AllowList, metadata: {name: d}, items: []}
+- {apiVersion: example.com/v1, kind: WidgetList, metadata: {}, items: [{metadata: {name: e}}]}
 `)
-	require.Equal(t, []string{"a", "b", "c"}, names(objs))
-	assert.Equal(t, []int{4, 8, 10}, lines(objs))
+	require.Equal(t, []string{"a", "b", "c", "d", "e"}, names(objs))
+	assert.Equal(t, []int{4, 8, 10, 11, 12}, lines(objs))
 	assert.Equal(t, "rbac.authorization.k8s.io/v1, Kind=Role", objs[1].GroupVersionKind().String())
 }
 
@@ -162,6 +165,8 @@ func TestAliasesAreCopies(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: {b: 1}\nc: 2\na: {b: 1}\n":         `f.yaml:6: the key "a" repeats line 4 with the same value`,
+		"a: &secret\n":                         "f.yaml:4: a word that starts with & is a YAML anchor",
+		"a:\n  b:\u00a0c\n":                    "f.yaml:5: a no-break space is part of the value",
 		"on: push\n":                           `f.yaml:4: the key on is read as "true"`,
 		"a: !secret\n":                         "f.yaml:4: a word that starts with ! is a YAML tag",
 		"x: &x {a: 1}\nb:\n  a: 2\n  <<: *x\n": `f.yaml:7: << overrides the key "a" of line 6`,
@@ -239,12 +244,16 @@ func TestJSONErrors(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\n\"a\": 1,\n\"a\": 2}":         `f.json:3: the key "a" repeats line 2`,
 		"{\n\"a\": \"b\"\n\"c\": 1\n}":    "f.json:3: broken JSON: unexpected character after object key:value pair",
+		"{\n\"a\": 1 // one\n}":           "f.json:2: broken JSON: unexpected character after object key:value pair",
 		"{}\n{}\n{\"a\":\n":               "f.json:3: broken JSON: unexpected end",
 		"{\"kind\": \"A\",\n\"a\":1e999}": "f.json:2: JSON cannot hold this number",
 	} {
 		_, _, err := manifest.Parse("f.json", []byte(text))
 		assert.ErrorContains(t, err, want)
 	}
+	got, err := manifest.ParseValues("f.json", []byte(`{"a": [1, null, true,],}`))
+	require.NoError(t, err, "a comma too many changes no meaning")
+	assert.Equal(t, manifest.Values{"a": []any{int64(1), nil, true}}, got)
 }
 
 func TestNumbersStayWhereTheyAreAllowed(t *testing.T) {

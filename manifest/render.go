@@ -29,7 +29,11 @@ func Render(ctx context.Context, src Source, in Input) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := arranger{in: in, seen: map[identity]Origin{}}
+	count := len(raw.Hooks)
+	for _, stage := range raw.Stages {
+		count += len(stage.Objects)
+	}
+	a := arranger{in: in, seen: make(map[identity]Origin, min(count, maxObjects))}
 	if len(in.Values) > 0 && raw.Values == nil {
 		a.add(&Error{Err: errors.Wrap(ErrNoValues, "leave the values out, or use a chart or a module")})
 	}

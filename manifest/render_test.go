@@ -21,7 +21,7 @@ func render(t testing.TB, src manifest.Source) *manifest.Bundle {
 	return b
 }
 
-func refusal(t *testing.T, src manifest.Source) error {
+func refusal(t testing.TB, src manifest.Source) error {
 	t.Helper()
 	_, err := manifest.Render(t.Context(), src, input())
 	require.ErrorIs(t, err, manifest.ErrInvalid)

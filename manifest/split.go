@@ -31,9 +31,10 @@ func (d document) at(line int) Origin { return Origin{File: d.File, Line: d.Line
 
 // cleanText returns data as UTF-8 with a line feed after every line. Clean data is not copied.
 func cleanText(name string, data []byte) ([]byte, error) {
-	if len(data) > 0 && data[0] >= utf8.RuneSelf {
+	// Both marks of UTF-16 start with a byte that UTF-8 never has. Its text grows by half at most.
+	if len(data) > 0 && data[0] >= 0xFE {
 		var err error
-		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		if data, _, err = transform.Append(unicode.BOMOverride(transform.Nop), make([]byte, 0, len(data)*3/2), data); err != nil {
 			return nil, &Error{Origin: Origin{File: name}, Err: errors.Wrap(err, "decode the text")}
 		}
 	}
@@ -44,6 +45,10 @@ func cleanText(name string, data []byte) ([]byte, error) {
 				data[i] = '\n'
 			}
 		}
+	}
+	// Files that were joined with cat keep their byte order marks, which would become part of a key.
+	if data = bytes.TrimLeft(data, byteOrderMark); bytes.Contains(data, []byte(byteOrderMark)) {
+		data = bytes.ReplaceAll(data, []byte("\n"+byteOrderMark), []byte("\n"))
 	}
 	if !isText(data) {
 		line := firstLine(data, 1, func(line []byte) bool { return !isText(line) })
@@ -68,13 +73,9 @@ func firstLine(text []byte, from int, match func(line []byte) bool) int {
 	return 0
 }
 
-// split appends a file's documents to docs. A marker at the start of a line ends a document wherever it stands,
+// split appends the documents of clean text to docs. A marker at the start of a line ends a document wherever it stands,
 // so no parser is needed to find them, and the documents can be parsed in parallel.
-func split(docs []document, name string, data []byte) ([]document, error) {
-	text, err := cleanText(name, data)
-	if err != nil {
-		return docs, err
-	}
+func split(docs []document, name string, text []byte) (_ []document, err error) {
 	start, startLine, offset, number := 0, 1, 0, 0
 	for line := range bytes.Lines(text) {
 		number++
@@ -100,8 +101,6 @@ func split(docs []document, name string, data []byte) ([]document, error) {
 
 // cutMarker reports whether the line lies between documents, and returns what follows its marker.
 func cutMarker(line []byte) (rest []byte, ok bool) {
-	// Files that were joined with cat keep their byte order marks.
-	line = bytes.TrimPrefix(line, []byte(byteOrderMark))
 	switch line[0] {
 	case '-':
 		return bytes.CutPrefix(line, []byte("---"))
@@ -137,7 +136,7 @@ func splitJSON(docs []document, doc document) ([]document, error) {
 		}
 		if err != nil {
 			// YAML's flow style also starts with a brace.
-			if len(docs)-before <= 1 && (!strings.EqualFold(path.Ext(doc.File), ".json") || isYAML(doc)) {
+			if len(docs)-before <= 1 && (!strings.EqualFold(path.Ext(doc.File), ".json") || isLooseJSON(doc)) {
 				return append(docs[:before], doc), nil
 			}
 			return docs[:before], jsonError(doc, int(decoder.InputOffset()))

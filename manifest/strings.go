@@ -25,7 +25,7 @@ type pathStep struct {
 func (p fieldPath) String() string {
 	var b strings.Builder
 	for _, step := range p {
-		switch {
+		switch step.key = clip(step.key); {
 		case step.isIndex:
 			b.WriteString("[" + strconv.Itoa(step.index) + "]")
 		case strings.ContainsAny(step.key, "./ ") || !strconv.CanBackquote(step.key):

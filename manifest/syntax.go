@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -41,17 +42,18 @@ func syntaxTree(doc document) (*yaml.Node, error) {
 	return root.Content[0], nil
 }
 
-func isYAML(doc document) bool {
-	if countMarks(doc.text) > maxMarks {
+// isLooseJSON reports whether doc is JSON but for what YAML reads as it was meant, such as a comma too many.
+// Unquoted text is not: a // comment would become part of a key or a value.
+func isLooseJSON(doc document) bool {
+	if _, err := cost(doc); err != nil {
 		return false
 	}
-	_, err := syntaxTree(doc)
-	return err == nil
-}
-
-func tooIntricate(doc document) error {
-	return &Error{Origin: doc.Origin, Err: limitError(fmt.Sprintf(
-		"the document is over the limit of %d punctuation marks: write a List's items as separate documents", maxMarks))}
+	var unquoted func(n *yaml.Node) bool
+	unquoted = func(n *yaml.Node) bool {
+		return (n.Style == 0 && n.Tag == "!!str") || slices.ContainsFunc(n.Content, unquoted)
+	}
+	root, _ := syntaxTree(doc)
+	return root != nil && !unquoted(root)
 }
 
 // jsonReader builds from JSON the tree that YAML gives. The YAML parser cannot: it refuses surrogate pairs and
@@ -108,7 +110,7 @@ func jsonError(doc document, offset int) error {
 	}
 	lines := lineCounter{text: doc.text}
 	return invalid(doc.at(lines.lineAt(offset+max(int(syntax.Offset)-1, 0))),
-		"broken JSON: %s: check the commas, quotes and brackets", problem)
+		"broken JSON: %s: check the commas, quotes and brackets, and remove any comment", problem)
 }
 
 // yamlError gives the parser's complaint its true line and a remedy, and keeps the document's text out of it.

@@ -14,17 +14,26 @@ import (
 
 // describe names an object in a message, as far as it has a kind and a name.
 func describe(obj Object) string {
-	text := obj.GetKind()
+	text := clip(obj.GetKind())
 	if text == "" {
 		text = "object"
 	}
 	if name := obj.GetName(); name != "" {
-		text += "/" + name
+		text += "/" + clip(name)
 	}
 	if !strconv.CanBackquote(text) {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+// clip shortens text that is too long for a name or a key, since many messages may repeat it.
+func clip(text string) string {
+	const longest = 320
+	if len(text) <= longest {
+		return text
+	}
+	return strings.ToValidUTF8(text[:longest], "") + "..."
 }
 
 // checkIdentity returns what keeps obj from being addressed. A generateName passes for a name.
@@ -43,7 +52,7 @@ func checkIdentity(obj Object) error {
 	case obj.GetAPIVersion() == "":
 		problem = "apiVersion is missing: add it, such as v1 or apps/v1"
 	case err != nil || !isPathSegment(gv.Version) || (gv.Group != "" && !isPathSegment(gv.Group)):
-		problem = fmt.Sprintf("apiVersion %q is malformed: write version or group/version", obj.GetAPIVersion())
+		problem = fmt.Sprintf("apiVersion %.100q is malformed: write version or group/version", obj.GetAPIVersion())
 	case !isPathSegment(kind):
 		problem = "kind is malformed: write one word, such as Deployment"
 	case name == "":
@@ -51,7 +60,7 @@ func checkIdentity(obj Object) error {
 	case !isPathSegment(name):
 		problem = `metadata.name cannot be part of a URL: it may not be "." or "..", or hold "/", "%" or control characters`
 	case namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0:
-		problem = fmt.Sprintf("metadata.namespace %q is malformed: use at most 63 lower-case letters, digits and dashes", namespace)
+		problem = fmt.Sprintf("metadata.namespace %.100q is malformed: use at most 63 lower-case letters, digits and dashes", namespace)
 	default:
 		return nil
 	}
@@ -99,11 +108,11 @@ func readDirectives(obj Object, found *findings) directives {
 			want = oneOf(value, "skip")
 		case AnnotationIgnoreFields:
 		default:
-			found.failf(obj.Origin, "%s: the annotation %q is unknown: davit.dev/ has stage, hook, hook-weight, hook-delete, "+
+			found.failf(obj.Origin, "%s: the annotation %.100q is unknown: davit.dev/ has stage, hook, hook-weight, hook-delete, "+
 				"prune, recreate, create-only, wait, ignore-fields and restart-on-config", describe(obj), key)
 		}
 		if want != "" {
-			found.failf(obj.Origin, "%s: the annotation %s is %q: write %s", describe(obj), key, value, want)
+			found.failf(obj.Origin, "%s: the annotation %s is %.100q: write %s", describe(obj), key, value, want)
 		}
 	}
 	return d

@@ -26,14 +26,14 @@ func ParseValues(name string, data []byte) (Values, error) {
 	if len(data) > maxValuesBytes {
 		return nil, fileError(name, tooManyBytes(maxValuesBytes))
 	}
-	var l loader
+	l := loader{values: true}
 	if err := l.addFile(name, data); err != nil {
 		return nil, err
 	}
 	merged := Values{}
 	for _, doc := range l.docs {
-		if countMarks(doc.text) > maxMarks {
-			return nil, tooIntricate(doc)
+		if _, err := cost(doc); err != nil {
+			return nil, err
 		}
 		root, value, err := l.decode(doc, &l.findings)
 		if err != nil {

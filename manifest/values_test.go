@@ -44,6 +44,15 @@ func TestBadValues(t *testing.T) {
 	}
 }
 
+func TestValuesThatYAMLWouldDropAreRefused(t *testing.T) {
+	for _, text := range []string{"password: !hunter2", "password: &hunter2", "password:\u00a0hunter2", "password: \u00a0hunter2", "-\u00a0hunter2"} {
+		_, err := manifest.ParseValues("values.yaml", []byte("db:\n  "+text))
+		require.ErrorContains(t, err, "values.yaml:2: ", text)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+	assert.Equal(t, manifest.Values{"a": nil, "b": "10\u00a0km"}, values(t, "a: &a null\nb: 10\u00a0km"))
+}
+
 func TestMergeValuesSharesNothing(t *testing.T) {
 	first := manifest.Values{"a": map[string]any{"x": 1}, "b": []string{"s"}, "c": "scalar"}
 	second := manifest.Values{"a": map[string]uint32{"y": 2}, "c": map[string]any{"n": json.Number("9007199254740993")}}
