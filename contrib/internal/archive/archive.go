@@ -44,7 +44,25 @@ func (r *Reader) Unpack(data []byte) (Files, error) {
 		return nil, errors.Wrap(err, "not a gzipped archive")
 	}
 	// The tar reader swallows extended headers, so they are bounded here and not by charge.
-	entries := tar.NewReader(io.LimitReader(unzipped, 4*MaxSize))
+	limited := &io.LimitedReader{R: unzipped, N: 2 * MaxSize}
+	files, err := r.entries(tar.NewReader(limited))
+	if err == nil {
+		// The checksum is at the end, past the last entry. Some tools pad the file after it.
+		if _, err = io.Copy(io.Discard, limited); errors.Is(err, gzip.ErrHeader) {
+			err = nil
+		}
+		err = errors.Wrap(err, "damaged archive")
+	}
+	if limited.N == 0 {
+		return nil, ErrTooLarge
+	}
+	if err != nil {
+		return nil, err
+	}
+	return files, nil
+}
+
+func (r *Reader) entries(entries *tar.Reader) (Files, error) {
 	files := Files{}
 	for {
 		header, err := entries.Next()
@@ -54,19 +72,24 @@ func (r *Reader) Unpack(data []byte) (Files, error) {
 		if err != nil {
 			return nil, errors.Wrap(err, "damaged archive")
 		}
+		if header.Typeflag == tar.TypeXGlobalHeader {
+			continue
+		}
 		name := path.Clean(strings.ReplaceAll(header.Name, `\`, "/"))
 		if !fs.ValidPath(name) || strings.Index(name, ":/") == 1 {
-			return nil, errors.Errorf("archive entry %q is outside the archive's folder", header.Name)
+			return nil, errors.Errorf("archive entry %.200q is outside the archive's folder", header.Name)
 		}
-		if err := r.charge(max(header.Size, 0)); err != nil {
+		if err := r.charge(min(max(header.Size, 0), MaxSize) + int64(len(header.Name))); err != nil {
 			return nil, err
 		}
 		if header.Typeflag != tar.TypeReg {
 			continue
 		}
+		// The name may be part of a larger header, which it would keep in memory.
+		name = strings.Clone(name)
 		files[name] = make([]byte, header.Size)
 		if _, err := io.ReadFull(entries, files[name]); err != nil {
-			return nil, errors.Wrapf(err, "damaged archive: %s", name)
+			return nil, errors.Wrapf(err, "damaged archive: %.200q", name)
 		}
 	}
 }

@@ -4,10 +4,14 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,7 +50,26 @@ func TestUnpack(t *testing.T) {
 		assert.ErrorContains(t, err, "outside the archive's folder", name)
 	}
 	_, err = new(Reader).Unpack(pack(t, tar.Header{Name: "cut", Size: 5000}))
-	assert.ErrorContains(t, err, "damaged archive: cut")
+	assert.ErrorContains(t, err, `damaged archive: "cut"`)
+}
+
+func TestChecksum(t *testing.T) {
+	whole := func() []byte {
+		var out bytes.Buffer
+		zipped, err := gzip.NewWriterLevel(&out, gzip.NoCompression)
+		require.NoError(t, err)
+		entries := tar.NewWriter(zipped)
+		require.NoError(t, entries.AddFS(fstest.MapFS{"values.yaml": {Data: []byte("replicas: 1")}}))
+		require.NoError(t, entries.Close())
+		require.NoError(t, zipped.Close())
+		return out.Bytes()
+	}()
+	files, err := new(Reader).Unpack(append(bytes.Clone(whole), make([]byte, 512)...))
+	require.NoError(t, err, "padding is no damage")
+	assert.Equal(t, Files{"values.yaml": []byte("replicas: 1")}, files)
+
+	_, err = new(Reader).Unpack(bytes.Replace(whole, []byte("replicas: 1"), []byte("replicas: 9"), 1))
+	assert.ErrorIs(t, err, gzip.ErrChecksum)
 }
 
 func TestLimit(t *testing.T) {
@@ -59,6 +82,9 @@ func TestLimit(t *testing.T) {
 	require.NoError(t, err)
 	_, err = r.Unpack(small)
 	require.ErrorIs(t, err, ErrTooLarge, "the parts of a package share the limit")
+
+	_, err = (&Reader{used: MaxSize - 2000}).Unpack(pack(t, tar.Header{Name: strings.Repeat("a", 2000)}))
+	require.ErrorIs(t, err, ErrTooLarge, "names count")
 
 	_, err = ReadAll(bytes.NewReader(make([]byte, MaxSize+1)))
 	require.ErrorIs(t, err, ErrTooLarge)
@@ -81,4 +107,48 @@ func TestFolder(t *testing.T) {
 	require.NoError(t, os.Symlink(".", filepath.Join(dir, "loop")))
 	_, err = new(Reader).Folder(os.DirFS(dir), ".", func(_ string, info fs.FileInfo) bool { return info.Name() == "skipped" })
 	assert.ErrorContains(t, err, "loop/loop")
+}
+
+// BenchmarkRefusal unpacks archives of 4 GiB. For the peak of memory, run one case a process.
+func BenchmarkRefusal(b *testing.B) {
+	const mebibyte = 1 << 20
+	for name, header := range map[string]func(i int) tar.Header{
+		"files":   func(i int) tar.Header { return tar.Header{Name: strconv.Itoa(i), Size: mebibyte} },
+		"entries": func(i int) tar.Header { return tar.Header{Name: strconv.Itoa(i)} },
+		"names":   func(i int) tar.Header { return tar.Header{Name: strings.Repeat("a", mebibyte/2) + strconv.Itoa(i)} },
+		"headers": func(i int) tar.Header {
+			return tar.Header{Name: strconv.Itoa(i), PAXRecords: map[string]string{"comment": strings.Repeat("a", mebibyte/2)}}
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var packed bytes.Buffer
+			zipped, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+			require.NoError(b, err)
+			counter := &countingWriter{Writer: zipped}
+			entries, zeros := tar.NewWriter(counter), make([]byte, mebibyte)
+			for i := 0; counter.n < 256*mebibyte; i++ {
+				h := header(i)
+				require.NoError(b, entries.WriteHeader(&h))
+				_, err := entries.Write(zeros[:h.Size])
+				require.NoError(b, err)
+			}
+			require.NoError(b, zipped.Close())
+			// Gzip files that are joined are one stream.
+			data := bytes.Repeat(packed.Bytes(), 16)
+			for b.Loop() {
+				_, err := new(Reader).Unpack(data)
+				require.ErrorIs(b, err, ErrTooLarge)
+			}
+		})
+	}
+}
+
+type countingWriter struct {
+	io.Writer
+	n int
+}
+
+func (w *countingWriter) Write(p []byte) (int, error) {
+	w.n += len(p)
+	return w.Writer.Write(p)
 }
