@@ -22,15 +22,16 @@ func (s service) mountBind(pod *corev1.PodSpec, at corev1.VolumeMount, source st
 	}
 	clean := path.Clean(filepath.ToSlash(source))
 	name, owner := objectName("bind-"+strings.ReplaceAll(clean, "../", "up-")), "the bind "+clean
-	b := boundFiles{top: clean, content: map[string][]byte{}}
-	if filepath.IsLocal(clean) {
+	b := boundFiles{top: clean, content: map[string][]byte{}, private: s.private}
+	if filepath.IsLocal(clean) && s.budget.Err() == nil {
 		if err := b.read(s.dir); err != nil {
 			s.fail("volumes", "%s cannot become a ConfigMap: %v: put the files in the image, or use a named volume", source, err)
 			return
 		}
 	}
+	_ = s.budget.Spend(int(b.size), len(b.items))
 	for _, skipped := range b.skipped {
-		s.warn("volumes", "%s is left out of the ConfigMap %s: for variables, use env_file", skipped, name)
+		s.warn("volumes", "%s is left out of the ConfigMap %s, since it may hold secrets: use env_file or secrets", skipped, name)
 	}
 	if len(b.items) == 0 {
 		s.warn("volumes", "%s holds no file of the project, so it becomes the empty claim %s", source, name)
@@ -49,9 +50,30 @@ func (s service) mountBind(pod *corev1.PodSpec, at corev1.VolumeMount, source st
 	mount(pod, at, fromConfigMap(name, b.items...))
 }
 
+// privateFiles returns the env files and the files of secrets, by their paths in the project. A bind of a folder
+// above them must not copy them into a ConfigMap, whose content shows in diffs.
+func (p *project) privateFiles() map[string]bool {
+	private := map[string]bool{}
+	add := func(name string) {
+		if rel, err := filepath.Rel(p.WorkingDir, resolve(p.WorkingDir, name)); err == nil {
+			private[filepath.ToSlash(rel)] = true
+		}
+	}
+	for _, config := range p.AllServices() {
+		for _, file := range config.EnvFiles {
+			add(file.Path)
+		}
+	}
+	for _, secret := range p.Secrets {
+		add(secret.File)
+	}
+	return private
+}
+
 // boundFiles are the files at or below top, as a ConfigMap holds them.
 type boundFiles struct {
 	top     string
+	private map[string]bool
 	isFile  bool
 	content map[string][]byte
 	items   []corev1.KeyToPath
@@ -77,7 +99,7 @@ func (b *boundFiles) read(projectDir string) error {
 			return fs.SkipDir
 		case entry.IsDir():
 			return nil
-		case name != b.top && entry.Name() == ".env":
+		case name != b.top && (entry.Name() == ".env" || strings.HasPrefix(entry.Name(), ".env.") || b.private[name]):
 			b.skipped = append(b.skipped, name)
 			return nil
 		}

@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
-	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/davit/davit/contrib/internal/input"
 	"github.com/davit/davit/manifest"
 )
 
@@ -60,36 +60,40 @@ func Detect(path string) bool {
 		return false
 	}
 	if info.IsDir() {
-		return standardFile(path, "") != ""
+		return mainFile(path) != ""
 	}
 	// Reading a pipe would use it up.
 	if !info.Mode().IsRegular() {
 		return false
 	}
-	text, err := readText(path)
-	if err != nil {
+	_, docs, _ := readDocuments(path, newBudget())
+	if len(docs) == 0 {
 		return false
 	}
-	var top struct{ Services, Include, Kind yaml.Node }
-	if yaml.Unmarshal(text, &top) != nil {
-		return false
-	}
-	return top.Kind.IsZero() && (!top.Services.IsZero() || !top.Include.IsZero())
+	has := func(key string) bool { return input.Value(docs[0].root, key) != nil }
+	return !has("kind") && (has("services") || has("include"))
 }
 
-// standardFile returns the first file in dir that has a standard name with the given infix, or "".
-func standardFile(dir, infix string) string {
+// standardFile returns the first file in dir that has one of the names, in any letter case, or "".
+func standardFile(dir string, names ...string) string {
 	entries, _ := os.ReadDir(dir)
-	for _, stem := range []string{"compose", "docker-compose"} {
-		for _, ext := range []string{".yaml", ".yml"} {
-			for _, entry := range entries {
-				if !entry.IsDir() && strings.EqualFold(entry.Name(), stem+infix+ext) {
-					return filepath.Join(dir, entry.Name())
-				}
+	for _, name := range names {
+		for _, entry := range entries {
+			if !entry.IsDir() && strings.EqualFold(entry.Name(), name) {
+				return filepath.Join(dir, entry.Name())
 			}
 		}
 	}
 	return ""
+}
+
+// mainFile and overrideFile look for the standard names in the order that docker compose does.
+func mainFile(dir string) string {
+	return standardFile(dir, "compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+}
+
+func overrideFile(dir string) string {
+	return standardFile(dir, "compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml")
 }
 
 type source struct {
@@ -102,10 +106,10 @@ type source struct {
 func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
 	files := []string{s.path}
 	if info, err := os.Stat(s.path); err == nil && info.IsDir() {
-		if files[0] = standardFile(s.path, ""); files[0] == "" {
-			return nil, fileError(s.path, errors.New("the folder holds no compose.yaml or docker-compose.yml: name the file"))
+		if files[0] = mainFile(s.path); files[0] == "" {
+			return nil, input.Error(s.path, 0, errors.New("the folder holds no compose.yaml or docker-compose.yml: name the file"))
 		}
-		if override := standardFile(s.path, ".override"); override != "" {
+		if override := overrideFile(s.path); override != "" {
 			files = append(files, override)
 		}
 	}

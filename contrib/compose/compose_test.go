@@ -2,6 +2,7 @@ package compose_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,7 +24,7 @@ import (
 
 type files map[string]string
 
-func (f files) write(t *testing.T) string {
+func (f files) write(t testing.TB) string {
 	t.Helper()
 	fsys, dir := fstest.MapFS{}, t.TempDir()
 	for name, text := range f {
@@ -81,6 +82,17 @@ func environment(t *testing.T, b *manifest.Bundle) map[string]string {
 	return vars
 }
 
+func secretData(t *testing.T, b *manifest.Bundle, name string) map[string]string {
+	t.Helper()
+	data := map[string]string{}
+	for key, value := range field(t, b, "Secret/"+name, "data").(map[string]any) {
+		decoded, err := base64.StdEncoding.DecodeString(value.(string))
+		require.NoError(t, err)
+		data[key] = string(decoded)
+	}
+	return data
+}
+
 func TestConversion(t *testing.T) {
 	b := render(t, compose.Path("testdata/shop"))
 	assert.Equal(t, contents(render(t, manifest.Path("testdata/shop.yaml"))), contents(b))
@@ -100,6 +112,7 @@ func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 	require.Equal(t, map[string]string{"A": "grüße", "B": "two\nlines\n"}, environment(t, want))
 	for name, save := range map[string]func(string) string{
 		"byte order mark":  func(s string) string { return "\uFEFF" + s },
+		"joined with cat":  func(s string) string { return strings.Replace(s, "\n", "\n\uFEFF", 1) },
 		"CRLF":             func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
 		"no final newline": func(s string) string { return strings.TrimSuffix(s, "\n") },
 		"export":           strings.NewReplacer("A=", "export A=", "C=", "export C=").Replace,
@@ -149,6 +162,38 @@ func TestOverridesIncludesAndProfiles(t *testing.T) {
 	assert.Equal(t, "init.sql", pod(t, b, "Deployment/db").Containers[0].VolumeMounts[0].SubPath)
 	assert.Equal(t, "MQ==", field(t, b, "Secret/app-env", "data", "A"))
 	assert.Equal(t, []string{"a", "c", "d"}, render(t, compose.Path(filepath.Join(dir, "docker-compose.yml"), compose.WithProfiles("debug"))).Images())
+}
+
+func TestIncludedFilesAreNamedInErrors(t *testing.T) {
+	for text, want := range map[string]string{
+		"services:\n  db:\n\timage: a":   "db.yaml:3: broken YAML: a tab",
+		"services:\n  db:\n    build: .": "db.yaml:3: services.db.build",
+	} {
+		_, err := compose.Path(files{"compose.yaml": "include: [sub/db.yaml]\n" + app, "sub/db.yaml": text}.write(t)).Render(t.Context(), manifest.Input{})
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestReadAsDockerComposeDoes(t *testing.T) {
+	b := render(t, compose.Path(files{
+		"docker-compose.yml": app + "    environment: {Y: 1, ON: no, F: 1.5}\n    env_file: [{path: raw.env, format: raw}]\n    cpus: 0.0001\n" +
+			"  job: {image: a, restart: 'on-failure:3', deploy: {mode: replicated-job}}",
+		"docker-compose.yaml": "{", ".env/pyvenv.cfg": "", "raw.env": "A='$B'\nGIVEN\nUNSET\n# C=1",
+	}.write(t), compose.WithEnvironment([]string{"GIVEN=g", "COMPOSE_FILE=a.yaml"})))
+	assert.Equal(t, map[string]string{"Y": "1", "ON": "no", "F": "1.5"}, environment(t, b))
+	assert.Equal(t, map[string]string{"A": "'$B'", "GIVEN": "g"}, secretData(t, b, "app-env"))
+	assert.Equal(t, "1m", pod(t, b, "Deployment/app").Containers[0].Resources.Limits.Cpu().String())
+	assert.Equal(t, int64(3), field(t, b, "Job/job", "spec", "backoffLimit"))
+	assert.Equal(t, []string{"the variable COMPOSE_FILE is ignored: list the other files under include"}, b.Warnings)
+}
+
+func TestBindsLeaveSecretsOut(t *testing.T) {
+	b := render(t, compose.Path(files{
+		"compose.yaml": app + "    env_file: ./app/db.env\n    volumes: ['./app:/app:ro']\nsecrets: {s: {file: app/password}}",
+		"app/db.env":   "A=1", "app/password": "b", "app/.env.local": "C=1", "app/index.html": "hello",
+	}.write(t)))
+	assert.Equal(t, map[string]any{"index.html": "hello"}, field(t, b, "ConfigMap/bind-app", "data"))
+	assert.Len(t, b.Warnings, 3)
 }
 
 func TestBindsAndOptions(t *testing.T) {
@@ -220,8 +265,16 @@ func TestBadInput(t *testing.T) {
 		{app + "    ports: ['80:80']\n  app-published: {image: a}", "", `would both be the Service "app-published"`},
 		{app + "    ports: ['80:80', '80:81']", "", "80 is published twice"},
 		{app + "    expose: [http]", "", "is no port"},
-		{app + "    imagee: b", "", "services.app.imagee is not a key of Compose: check the spelling"},
-		{app + "    depends_on: [app]", "", "cycle"},
+		{app + "    imagee: b", "", "compose.yaml:4: services.app.imagee is not a key of Compose: check the spelling"},
+		{app + "    depends_on: [app]", "", "compose.yaml:4: services.app.depends_on: app -> app is a cycle"},
+		{app + "    depends_on: [b]", "", `compose.yaml:2: service "app" depends on undefined service`},
+		{app + "include: [{path: [.env, compose.yaml]}]", "", "compose.yaml:4: including"},
+		{app + "    environment:\n      VERSION: 1.10", "", `compose.yaml:5: environment: "VERSION" is read as a number`},
+		{"x-a: &a {UMASK: 022}\n" + app + "    environment: {<<: *a}", "", `compose.yaml:1: environment: "UMASK" is read as a number`},
+		{app + "    labels: {since: 2024-01-31}", "", `labels: "since" is read as a number or a date`},
+		{app + "    scale: 4294967297", "", "4294967297 is out of range"},
+		{app + "    env_file: .env", "hunter2é=", "cannot be a key of a Secret"},
+		{"- a", "", "compose.yaml:1: this is no Compose file"},
 		{app + "    env_file: gone.env", "", "gone.env: no such file"},
 		{app + "    secrets: [s]\nsecrets: {s: {environment: S}}", "", "the variable S is not set"},
 		{app + "    command: ${C:?}", "", "required variable C is missing a value: set it in .env"},
@@ -233,9 +286,11 @@ func TestBadInput(t *testing.T) {
 		{"services: [a]", "", "services"},
 		{"services: {}", "", "no service to run"},
 		{"", "", "empty"},
-		{app, "A=1\nB='hunter2", "unterminated quoted value: close the quote"},
-		{app, "A=1\n!B=hunter2", "line 2: a variable's name is malformed"},
-		{app, "A=hunter2${", "put the value in single quotes"},
+		{app, "A=1\nB='hunter2\nC=3\nD=4", ".env:2: unterminated quoted value: close the quote"},
+		{app, "A=1\n!B=hunter2", ".env:2: a variable's name is malformed"},
+		{app, "A=1\nB=hunter2${", ".env:2: a $ starts no variable"},
+		{app, "A=1\nB=${C:?}", ".env:2: required variable C"},
+		{app, "A=1\nset B=hunter2", ".env:2: a variable's name is malformed"},
 		{app, "A=1\nB=hunter2\xe9", ".env:2: this is not UTF-8"},
 	} {
 		dir := files{"compose.yaml": c.compose, ".env": c.env, "large": strings.Repeat("x", 1<<20+1)}.write(t)

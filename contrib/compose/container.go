@@ -62,7 +62,7 @@ func literals(words []string) []string {
 func (s service) setEnvironment(container *corev1.Container) {
 	fromFiles := map[string]string{}
 	for _, file := range s.config.EnvFiles {
-		err := s.variables.readFile(s.resolve(file.Path), file.Format, fromFiles, s.Environment)
+		err := s.variables.readFile(resolve(s.dir, file.Path), file.Format, fromFiles, s.Environment)
 		if err != nil && (bool(file.Required) || !errors.Is(err, fs.ErrNotExist)) {
 			s.fail("env_file", "%v", err)
 		}
@@ -81,7 +81,9 @@ func (s service) setEnvironment(container *corev1.Container) {
 	secret := &corev1.Secret{ObjectMeta: s.meta(name), Data: map[string][]byte{}}
 	for _, key := range slices.Sorted(maps.Keys(fromFiles)) {
 		if len(validation.IsConfigMapKey(key)) > 0 {
-			s.fail("env_file", "%q cannot be a key of a Secret: move it to environment", key)
+			// The name is left out: it is often a line of a value that lacks its quotes.
+			s.fail("env_file", "a variable's name cannot be a key of a Secret: use letters, digits and _, and put a value of several lines in quotes")
+			return
 		}
 		secret.Data[key] = []byte(fromFiles[key])
 	}
@@ -114,7 +116,7 @@ func (s service) resources() corev1.ResourceRequirements {
 		}
 		out := corev1.ResourceList{}
 		if cpus > 0 {
-			out[corev1.ResourceCPU] = *resource.NewMilliQuantity(int64(math.Round(float64(cpus)*1000)), resource.DecimalSI)
+			out[corev1.ResourceCPU] = *resource.NewMilliQuantity(max(int64(math.Round(float64(cpus)*1000)), 1), resource.DecimalSI)
 		}
 		if memory > 0 {
 			out[corev1.ResourceMemory] = *resource.NewQuantity(int64(memory), resource.BinarySI)

@@ -31,8 +31,10 @@ type converter struct {
 	// claimUsers counts the pods that mount each claim.
 	claimUsers map[string]int
 	stages     map[string]int
-	notes      []string
-	problems   []error
+	// private are the paths of the files that hold secrets.
+	private  map[string]bool
+	notes    []string
+	problems []error
 }
 
 type placed struct {
@@ -50,7 +52,7 @@ type service struct {
 func convert(ctx context.Context, options *source, p *project, in manifest.Input) (*manifest.Bundle, error) {
 	c := &converter{
 		project: p, options: options, in: in,
-		owners: map[string]string{}, claimUsers: map[string]int{}, stages: map[string]int{},
+		owners: map[string]string{}, claimUsers: map[string]int{}, stages: map[string]int{}, private: p.privateFiles(),
 	}
 	// What services share goes into the stage of the first that needs it.
 	names := slices.SortedFunc(maps.Keys(p.Services), func(a, b string) int {
@@ -64,6 +66,9 @@ func convert(ctx context.Context, options *source, p *project, in manifest.Input
 		}
 		s.addServices()
 		s.addWorkload()
+		if err := c.budget.Err(); err != nil {
+			return nil, s.finding(s.path(""), "%v", err)
+		}
 	}
 	if err := stderrors.Join(c.problems...); err != nil {
 		return nil, err

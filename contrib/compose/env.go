@@ -2,13 +2,20 @@ package compose
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"io/fs"
+	"os"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/compose-spec/compose-go/v2/template"
+	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/contrib/internal/input"
 )
 
 // variables expands references. compose-go logs each one that is unset, even when told not to if it is nested,
@@ -16,11 +23,12 @@ import (
 type variables struct {
 	// reference matches $$, $NAME and ${NAME}.
 	reference *regexp.Regexp
+	budget    *input.Budget
 	warn      func(string)
 }
 
-func newVariables(warn func(string)) variables {
-	return variables{reference: regexp.MustCompile(`\$\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`), warn: warn}
+func newVariables(budget *input.Budget, warn func(string)) variables {
+	return variables{reference: regexp.MustCompile(`\$\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`), budget: budget, warn: warn}
 }
 
 func (v variables) unset(name string) {
@@ -39,24 +47,77 @@ func (v variables) substitute(text string, lookup template.Mapping) (string, err
 		v.unset(name)
 		return "${" + name + ":-}"
 	})
-	out, err := template.Substitute(text, lookup)
-	return out, errors.WithStack(err)
+	if err := v.scan(text); err != nil {
+		return "", err
+	}
+	out, err := template.Substitute(text, v.counted(lookup))
+	return out, cmp.Or(v.budget.Err(), errors.WithStack(err))
+}
+
+// scan counts each line once for every ${ in it, since compose-go searches the rest of the line anew at each.
+func (v variables) scan(text string) error {
+	for line := range strings.Lines(text) {
+		if err := v.budget.Spend(len(line)*strings.Count(line, "${"), 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// counted counts the values that lookup gives. Past the limit they are empty, which ends their growth.
+func (v variables) counted(lookup func(string) (string, bool)) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		value, set := lookup(name)
+		if v.budget.Spend(len(value), 0) != nil {
+			return "", true
+		}
+		return value, set
+	}
+}
+
+// readOptional is readFile for a .env, which may be missing, or be a folder such as Python's virtual environment.
+func (v variables) readOptional(name string, into, outer map[string]string) error {
+	if info, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) || (err == nil && info.IsDir()) {
+		return nil
+	}
+	return v.readFile(name, "", into, outer)
 }
 
 // readFile adds the variables in an env file to into. References look at outer first.
 func (v variables) readFile(name, format string, into, outer map[string]string) error {
-	text, err := readText(name)
+	text, err := readText(name, v.budget)
 	if err != nil {
 		return err
 	}
+	before := len(into)
 	if format == "raw" {
-		for line := range strings.Lines(string(text)) {
-			if key, value, ok := strings.Cut(strings.TrimLeft(line, " \t"), "="); ok && !strings.HasPrefix(key, "#") {
-				into[key] = strings.TrimSuffix(value, "\n")
-			}
-		}
-		return nil
+		readRaw(string(text), into, v.counted(types.Mapping(outer).Resolve))
+	} else if err = v.scan(string(text)); err == nil {
+		err = v.parse(name, text, format, into, outer)
 	}
+	switch {
+	case v.budget.Spend(0, len(into)-before) != nil:
+		return input.Error(name, 0, v.budget.Err())
+	case err != nil:
+		return input.Error(name, faultyLine(string(text), err), explain(err))
+	}
+	return nil
+}
+
+// readRaw takes each value as it stands. A bare name passes on the outer variable.
+func readRaw(text string, into map[string]string, outer func(string) (string, bool)) {
+	for line := range strings.Lines(text) {
+		key, value, set := strings.Cut(strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t"), "=")
+		if !set {
+			value, set = outer(key)
+		}
+		if set && !strings.HasPrefix(key, "#") {
+			into[key] = value
+		}
+	}
+}
+
+func (v variables) parse(name string, text []byte, format string, into, outer map[string]string) error {
 	plain := map[string]bool{}
 	for _, ref := range v.reference.FindAll(text, -1) {
 		plain[string(bytes.Trim(ref, "${}"))] = true
@@ -66,7 +127,7 @@ func (v variables) readFile(name, format string, into, outer map[string]string) 
 		delete(plain, string(match[1]))
 	}
 	warned := false
-	err = dotenv.ParseWithFormat(bytes.NewReader(text), "the file", into, func(key string) (string, bool) {
+	return errors.WithStack(dotenv.ParseWithFormat(bytes.NewReader(text), "", into, v.counted(func(key string) (string, bool) {
 		if value, ok := outer[key]; ok {
 			return value, true
 		}
@@ -77,9 +138,31 @@ func (v variables) readFile(name, format string, into, outer map[string]string) 
 			warned = true
 		}
 		return value, ok || plain[key]
-	}, format)
-	if err != nil {
-		return explain(name, err)
+	}), format))
+}
+
+// faultyLine returns the line of an env file that an error of compose-go is about, or 0.
+func faultyLine(text string, err error) int {
+	var invalid *template.InvalidTemplateError
+	var missing *template.MissingRequiredError
+	at := -1
+	switch _, open, isOpen := strings.Cut(err.Error(), "unterminated quoted value "); {
+	case errors.As(err, &invalid):
+		at = strings.Index(text, invalid.Template)
+	case errors.As(err, &missing):
+		if found := regexp.MustCompile(`\$\{` + regexp.QuoteMeta(missing.Variable) + `:?\?`).FindStringIndex(text); found != nil {
+			at = found[0]
+		}
+	case isOpen:
+		// The line that compose-go gives is the file's last.
+		at = strings.LastIndex(text, open+"\n")
+	default:
+		number, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "failed to read : line "), ":")
+		line, _ := strconv.Atoi(number)
+		return line
 	}
-	return nil
+	if at < 0 {
+		return 0
+	}
+	return strings.Count(text[:at], "\n") + 1
 }

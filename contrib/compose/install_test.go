@@ -13,6 +13,7 @@ import (
 	"github.com/davit/davit/contrib/compose"
 	"github.com/davit/davit/install"
 	"github.com/davit/davit/internal/testcluster"
+	"github.com/davit/davit/internal/testcluster/corpus"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -82,10 +83,7 @@ func TestServerAcceptsHostSettings(t *testing.T) {
 
 func TestCorpusInstallsOrIsRefused(t *testing.T) {
 	t.Parallel()
-	corpus := os.Getenv("DAVIT_CORPUS")
-	if corpus == "" {
-		t.Skip("DAVIT_CORPUS is not set")
-	}
+	dir := corpus.Dir(t)
 	for path, want := range map[string]struct {
 		ready   map[string]int32
 		refusal []string
@@ -99,7 +97,7 @@ func TestCorpusInstallsOrIsRefused(t *testing.T) {
 	} {
 		t.Run(path, func(t *testing.T) {
 			t.Parallel()
-			ready, err := installAndWait(t, filepath.Join(corpus, "compose", path))
+			ready, err := installAndWait(t, filepath.Join(dir, "compose", path))
 			if want.refusal == nil {
 				require.NoError(t, err)
 				assert.Equal(t, want.ready, ready)

@@ -3,7 +3,6 @@ package compose
 import (
 	"cmp"
 	"context"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/validation"
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/input"
 	"github.com/davit/davit/manifest"
 )
 
@@ -23,8 +23,13 @@ import (
 type project struct {
 	*types.Project
 	// dir is the first file's folder. The project's paths are left relative to it.
-	dir       string
-	files     []syntax
+	dir string
+	// files are the documents of the main files and of the included ones, and extended those that extends names.
+	files    []syntax
+	extended map[string][]syntax
+	// names are those of the services in files.
+	names     map[string]bool
+	budget    *input.Budget
 	variables variables
 	// ignored are the keys, each as its path, that the conversion does not read.
 	ignored  [][]string
@@ -32,41 +37,39 @@ type project struct {
 }
 
 func load(ctx context.Context, s *source, files []string, release string) (*project, error) {
-	p := &project{dir: filepath.Dir(files[0])}
-	p.variables = newVariables(func(text string) { p.warnings = append(p.warnings, text) })
+	p := &project{dir: filepath.Dir(files[0]), extended: map[string][]syntax{}, names: map[string]bool{}, budget: newBudget()}
+	p.variables = newVariables(p.budget, func(text string) { p.warnings = append(p.warnings, text) })
 	given, env := types.NewMapping(s.environ), types.Mapping{}
-	if err := p.variables.readFile(p.resolve(".env"), "", env, given); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := p.variables.readOptional(resolve(p.dir, ".env"), env, given); err != nil {
 		return nil, err
 	}
-	maps.Copy(env, given)
+	if maps.Copy(env, given); env["COMPOSE_FILE"] != "" {
+		p.warnings = append(p.warnings, "the variable COMPOSE_FILE is ignored: list the other files under include")
+	}
+	name := cmp.Or(loader.NormalizeProjectName(release), "default")
+	env["COMPOSE_PROJECT_NAME"] = name
 	abs, err := filepath.Abs(p.dir)
 	if err != nil {
-		return nil, fileError(p.dir, err)
+		return nil, input.Error(p.dir, 0, err)
 	}
 	details := types.ConfigDetails{WorkingDir: abs, Environment: env}
-	for _, name := range files {
-		text, err := readText(name)
+	for _, file := range files {
+		text, err := survey{project: p, dir: p.dir, env: env}.addFile(file)
 		if err != nil {
 			return nil, err
 		}
-		// The manifest reader sets the limits, and gives syntax errors their line and remedy.
-		if _, err := manifest.ParseValues(name, text); err != nil {
-			return nil, err
-		}
-		if text, err = p.addFile(name, text); err != nil {
-			return nil, fileError(name, err)
-		}
-		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: name, Content: text})
+		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: file, Content: text})
 	}
 	profiles := s.profiles
 	if profiles == nil {
 		profiles = strings.FieldsFunc(env["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
 	}
-	if err := p.parse(ctx, details, cmp.Or(loader.NormalizeProjectName(release), "default"), profiles); err != nil {
-		return nil, explain(files[0], err)
+	if err := p.parse(ctx, details, name, profiles); err != nil {
+		err = cmp.Or(p.budget.Err(), explain(err))
+		return nil, &manifest.Error{Origin: cmp.Or(p.blame(err.Error()), manifest.Origin{File: files[0]}), Err: err}
 	}
 	if len(p.Services) == 0 {
-		return nil, fileError(files[0], errors.New("there is no service to run: add one, or turn on a profile"))
+		return nil, input.Error(files[0], 0, errors.New("there is no service to run: add one, or turn on a profile"))
 	}
 	return p, nil
 }
@@ -107,6 +110,9 @@ func (p *project) parse(ctx context.Context, details types.ConfigDetails, name s
 	if model, err = loader.Normalize(model, details.Environment); err != nil {
 		return errors.WithStack(err)
 	}
+	if err := checkDependencies(model); err != nil {
+		return err
+	}
 	p.Project, err = loader.ModelToProject(model, loader.ToOptions(&details, options), details)
 	return errors.WithStack(err)
 }
@@ -134,11 +140,4 @@ func quietCasts(casts map[tree.Path]interpolation.Cast) map[tree.Path]interpolat
 		}
 	}
 	return quiet
-}
-
-func (p *project) resolve(name string) string {
-	if filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(p.dir, name)
 }

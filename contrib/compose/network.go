@@ -45,12 +45,16 @@ func (s service) addAlias(key, name string) {
 // addName adds a headless Service. Its name resolves to the pods, so that, as in Compose, every port can be reached
 // whether it was declared or not.
 func (s service) addName(key, name string) {
-	if !s.reserve(key, "Service", name, "the service "+s.config.Name) {
+	if s.budget.Err() != nil || !s.reserve(key, "Service", name, "the service "+s.config.Name) {
 		return
 	}
 	spec := corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Selector: s.selector(), PublishNotReadyAddresses: true}
 	for _, port := range s.containerPorts() {
 		spec.Ports = append(spec.Ports, servicePort(port.ContainerPort, port.ContainerPort, port.Protocol))
+	}
+	// Each further name repeats the ports.
+	if name != s.config.Name {
+		_ = s.budget.Spend(0, len(spec.Ports))
 	}
 	s.addTo(0, &corev1.Service{ObjectMeta: s.meta(name), Spec: spec})
 }
@@ -58,6 +62,7 @@ func (s service) addName(key, name string) {
 func (s service) addPublished() {
 	spec := corev1.ServiceSpec{Type: s.options.serviceType, Selector: s.selector()}
 	name := objectName(s.config.Name + "-published")
+	targets := map[string]intstr.IntOrString{}
 	for _, config := range s.config.Ports {
 		// Of a range for one port, Docker takes any that is free.
 		first, _, _ := strings.Cut(config.Published, "-")
@@ -76,9 +81,9 @@ func (s service) addPublished() {
 		if config.AppProtocol != "" {
 			port.AppProtocol = &config.AppProtocol
 		}
-		if i := slices.IndexFunc(spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name }); i < 0 {
-			spec.Ports = append(spec.Ports, port)
-		} else if spec.Ports[i].TargetPort != port.TargetPort {
+		if target, taken := targets[port.Name]; !taken {
+			spec.Ports, targets[port.Name] = append(spec.Ports, port), port.TargetPort
+		} else if target != port.TargetPort {
 			s.fail("ports", "%d is published twice: use another number for one", port.Port)
 		}
 	}

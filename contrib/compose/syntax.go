@@ -1,50 +1,67 @@
 package compose
 
 import (
-	"bytes"
-	"io"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/davit/davit/contrib/internal/input"
 	"github.com/davit/davit/manifest"
 )
 
-// syntax is a document's tree, kept for its line numbers.
+// syntax is a tree and the name of its file.
 type syntax struct {
 	name string
 	root *yaml.Node
 }
 
-// addFile keeps a file's trees, and returns the text that compose-go is to read.
-func (p *project) addFile(name string, text []byte) ([]byte, error) {
-	var roots []*yaml.Node
-	changed := false
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, errors.WithStack(err)
-		}
-		// compose-go refuses an empty document, such as the one after a final ---.
-		root := doc.Content[0]
-		if root.Kind != yaml.MappingNode {
-			changed = true
-			continue
-		}
-		changed = skipEnvFiles(root) || changed
-		roots, p.files = append(roots, root), append(p.files, syntax{name: name, root: root})
+// readDocuments returns a Compose file's text and its documents. The text is nil if it also holds empty ones, such
+// as that after a final ---, which compose-go refuses.
+func readDocuments(name string, budget *input.Budget) ([]byte, []syntax, error) {
+	text, err := readText(name, budget)
+	if err != nil {
+		return nil, nil, err
 	}
-	if !changed {
+	roots, err := budget.Documents(name, text)
+	var docs []syntax
+	for _, root := range roots {
+		switch {
+		case root.Tag == "!!null":
+			text = nil
+		case root.Kind != yaml.MappingNode:
+			return nil, nil, input.Error(name, root.Line, errors.New("this is no Compose file: it starts with the key services"))
+		default:
+			docs = append(docs, syntax{name: name, root: root})
+		}
+	}
+	return text, docs, err
+}
+
+// addFile surveys one of the project's main files, and returns the text that compose-go is to read.
+func (s survey) addFile(name string) ([]byte, error) {
+	text, docs, err := readDocuments(name, s.budget)
+	if err != nil {
+		return nil, err
+	}
+	for _, doc := range docs {
+		if skipEnvFiles(doc.root) {
+			text = nil
+		}
+		if err := s.document(doc); err != nil {
+			return nil, err
+		}
+	}
+	if text != nil {
 		return text, nil
 	}
 	text = []byte{}
-	for _, root := range roots {
-		data, err := yaml.Marshal(root)
+	for _, doc := range docs {
+		data, err := yaml.Marshal(doc.root)
 		if err != nil {
-			return nil, errors.WithStack(err)
+			return nil, input.Error(name, doc.root.Line, err)
 		}
 		text = append(append(text, "---\n"...), data...)
 	}
@@ -54,28 +71,20 @@ func (p *project) addFile(name string, text []byte) ([]byte, error) {
 // skipEnvFiles keeps compose-go from reading the project's .env again for each included file beside it. Its own
 // reading logs, and takes only UTF-8.
 func skipEnvFiles(root *yaml.Node) (changed bool) {
-	_, includes := entry(root, "include")
-	if includes == nil {
+	includes := input.Value(root, "include")
+	if includes == nil || includes.Kind != yaml.SequenceNode {
 		return false
 	}
 	word := func(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
 	for i, item := range includes.Content {
-		if item.Kind == yaml.ScalarNode && item.Anchor == "" && filepath.Dir(item.Value) == "." {
-			includes.Content[i] = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{word("path"), item, word("env_file"), word("/dev/null")}}
+		if item.Kind == yaml.ScalarNode && item.Anchor == "" && filepath.Dir(item.Value) == "." && !strings.Contains(item.Value, "$") {
+			includes.Content[i] = &yaml.Node{
+				Kind: yaml.MappingNode, Line: item.Line, Content: []*yaml.Node{word("path"), item, word("env_file"), word("/dev/null")},
+			}
 			changed = true
 		}
 	}
 	return changed
-}
-
-// entry returns a mapping's key and value, or nils.
-func entry(mapping *yaml.Node, name string) (key, value *yaml.Node) {
-	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
-		if mapping.Content[i].Value == name {
-			return mapping.Content[i], mapping.Content[i+1]
-		}
-	}
-	return nil, nil
 }
 
 // origin returns where the key at path, or else the longest part of the path, is written.
@@ -83,16 +92,24 @@ func (p *project) origin(path ...string) manifest.Origin {
 	best, bestDepth := manifest.Origin{}, -1
 	for _, file := range p.files {
 		n, at, depth := file.root, manifest.Origin{File: file.name}, 0
-		for _, name := range path {
-			key, value := entry(n, name)
-			if key == nil {
-				break
+		for i := 0; i < len(path) && depth == i; i++ {
+			for key, value := range input.Entries(n) {
+				if key.Value == path[i] {
+					n, at.Line, depth = value, key.Line, depth+1
+					break
+				}
 			}
-			n, at.Line, depth = value, key.Line, depth+1
 		}
 		if depth > bestDepth {
 			best, bestDepth = at, depth
 		}
 	}
 	return best
+}
+
+// blame returns where the key is written that a message of compose-go speaks of.
+func (p *project) blame(message string) manifest.Origin {
+	message = strings.NewReplacer(`service "`, "services.", "[", ".", "]", "").Replace(message)
+	path := regexp.MustCompile(`\b(services|volumes|networks|secrets|configs)\.[\w.-]+`).FindString(message)
+	return p.origin(strings.Split(path, ".")...)
 }

@@ -132,7 +132,7 @@ func (s service) mountConfig(pod *corev1.PodSpec, ref types.FileReferenceConfig)
 func (s service) content(key string, config types.FileObjectConfig) []byte {
 	switch {
 	case config.File != "":
-		data, err := readBytes(s.resolve(config.File))
+		data, err := readBytes(resolve(s.dir, config.File), s.budget)
 		if err != nil {
 			s.fail(key, "%v", err)
 		}

@@ -3,6 +3,7 @@ package compose
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -27,12 +28,15 @@ func (s service) addWorkload() {
 	meta.Annotations = map[string]string{}
 	s.annotate(meta.Annotations, "deploy.labels", s.deploy().Labels)
 	replicas := int32(s.config.GetScale())
+	if replicas < 0 || int(replicas) != s.config.GetScale() {
+		s.fail("deploy.replicas", "%d is out of range: write the number of pods", s.config.GetScale())
+	}
 	if s.runsOnce() {
-		template.Spec.RestartPolicy = corev1.RestartPolicyNever
-		spec := batchv1.JobSpec{Template: template, Completions: &replicas, Parallelism: &replicas}
-		if s.config.Restart == "" || s.config.Restart == types.RestartPolicyNo {
-			spec.BackoffLimit = new(int32(0))
+		if mode := s.deploy().Mode; strings.HasPrefix(mode, "global") {
+			s.warn("deploy.mode", "%q is ignored: a service that is awaited to complete runs as one Job", mode)
 		}
+		template.Spec.RestartPolicy = corev1.RestartPolicyNever
+		spec := batchv1.JobSpec{Template: template, Completions: &replicas, Parallelism: &replicas, BackoffLimit: s.retries()}
 		s.add(&batchv1.Job{ObjectMeta: meta, Spec: spec})
 		return
 	}
@@ -65,6 +69,21 @@ func (s service) runsOnce() bool {
 		}
 	}
 	return s.deploy().Mode == "replicated-job"
+}
+
+// retries returns how often a Job's pod is tried again, or nil for Kubernetes' default.
+func (s service) retries() *int32 {
+	restart := s.config.Restart
+	if policy := s.deploy().RestartPolicy; policy != nil && policy.Condition != "" {
+		restart = policy.Condition
+	}
+	if restart == "" || restart == types.RestartPolicyNo || restart == "none" {
+		return new(int32(0))
+	}
+	if count, err := strconv.ParseInt(strings.TrimPrefix(restart, "on-failure:"), 10, 32); err == nil {
+		return new(int32(count))
+	}
+	return nil
 }
 
 func (s service) checkRestart() {
@@ -102,7 +121,7 @@ func (s service) podTemplate() corev1.PodTemplateSpec {
 
 	labels := map[string]string{}
 	for _, file := range c.LabelFiles {
-		if err := s.variables.readFile(s.resolve(file), "", labels, s.Environment); err != nil {
+		if err := s.variables.readFile(resolve(s.dir, file), "", labels, s.Environment); err != nil {
 			s.fail("label_file", "%v", err)
 		}
 	}

@@ -2,6 +2,7 @@
 package kustomize
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 	"io/fs"
@@ -9,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/pkg/errors"
 	"sigs.k8s.io/kustomize/api/konfig"
@@ -34,7 +34,7 @@ func FS(fsys fs.FS, dir string) manifest.Source {
 	if isKustomization(dir) {
 		dir = path.Dir(dir)
 	}
-	return source{files: readOnly{FileSystem: filesys.MakeFsInMemory(), fsys: fsys}, dir: path.Join("/", dir), name: dir}
+	return source{files: readOnly{FileSystem: filesys.MakeFsInMemory(), fsys: fsys}, dir: path.Join("/", dir), name: cmp.Or(dir, ".")}
 }
 
 // Detect reports whether path is a kustomization file, or a folder that holds one.
@@ -51,8 +51,9 @@ func isKustomization(file string) bool {
 	return slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(file))
 }
 
-// schemaLock guards kustomize's OpenAPI schema, which is one per process and which a build may replace.
-var schemaLock sync.Mutex
+// schemaLock guards kustomize's OpenAPI schema, which is one per process and which a build may replace. So the lock
+// must be one per process too. It is a channel, so that the wait for it can be cancelled.
+var schemaLock = make(chan struct{}, 1)
 
 type source struct {
 	files filesys.FileSystem
@@ -66,14 +67,14 @@ func (s source) Render(ctx context.Context, _ manifest.Input) (*manifest.Bundle,
 		return nil, &manifest.Error{Origin: manifest.Origin{File: s.name}, Err: errors.New("no such folder: name one that holds a kustomization.yaml")}
 	}
 	v := newView(s.files, root.String(), s.name, ctx.Err)
-	resources, err := build(v)
+	resources, err := build(ctx, v)
 	switch {
 	case ctx.Err() != nil:
 		return nil, errors.Wrap(ctx.Err(), "kustomize")
 	case v.problem != nil:
 		return nil, v.problem
 	case err != nil:
-		return nil, &manifest.Error{Origin: manifest.Origin{File: s.name}, Err: errors.New(v.redact(err.Error()))}
+		return nil, &manifest.Error{Origin: manifest.Origin{File: s.name}, Err: errors.New(redact(err.Error(), v.secrets))}
 	}
 	var objects []manifest.Object
 	var problems []error
@@ -87,9 +88,13 @@ func (s source) Render(ctx context.Context, _ manifest.Input) (*manifest.Bundle,
 	return &manifest.Bundle{Stages: []manifest.Stage{{Objects: objects}}, Warnings: v.warnings}, nil
 }
 
-func build(v *view) (resources []*resource.Resource, err error) {
-	schemaLock.Lock()
-	defer schemaLock.Unlock()
+func build(ctx context.Context, v *view) (resources []*resource.Resource, err error) {
+	select {
+	case schemaLock <- struct{}{}:
+		defer func() { <-schemaLock }()
+	case <-ctx.Done():
+		return nil, errors.WithStack(ctx.Err())
+	}
 	defer func() {
 		if v.customSchema {
 			openapi.ResetOpenAPI()

@@ -2,6 +2,7 @@ package kustomize_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/davit/davit/contrib/kustomize"
+	"github.com/davit/davit/internal/testcluster/corpus"
 	"github.com/davit/davit/internal/testcluster/programs"
 	"github.com/davit/davit/manifest"
 )
@@ -64,11 +66,7 @@ func TestSameAsKubectl(t *testing.T) {
 }
 
 func TestCorpusIsSameAsKubectl(t *testing.T) {
-	corpus := os.Getenv("DAVIT_CORPUS")
-	if corpus == "" {
-		t.Skip("DAVIT_CORPUS is not set")
-	}
-	overlays, err := filepath.Glob(filepath.Join(corpus, "kustomize", "*", "overlays", "*"))
+	overlays, err := filepath.Glob(filepath.Join(corpus.Dir(t), "kustomize", "*", "overlays", "*"))
 	require.NoError(t, err)
 	require.NotEmpty(t, overlays)
 	for _, dir := range overlays {
@@ -95,6 +93,9 @@ func TestDeprecationsAreWarningsAndNotPrinted(t *testing.T) {
 	for _, field := range []string{"bases", "commonLabels", "imageTags", "patchesStrategicMerge", "patchesJson6902"} {
 		assert.Contains(t, warnings, "testdata/legacy/kustomization.yaml: '"+field+"' is deprecated")
 	}
+	// What follows the prefix is a folder here, so nothing is fetched.
+	b := render(t, inMemory(map[string]string{"kustomization.yaml": "resources: ['git::a']", "a/kustomization.yaml": "resources: []"}))
+	assert.Equal(t, []string{"kustomization.yaml: the prefix git:: of a URL is deprecated and has no effect: remove it"}, b.Warnings)
 	text, err := os.ReadFile(printed.Name())
 	require.NoError(t, err)
 	assert.Empty(t, string(text))
@@ -113,6 +114,46 @@ func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 		require.NoError(t, err)
 	}
 	assert.Equal(t, want, contents(t, inMemory(saved)))
+
+	const object = `{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "%s"}}` + "\n"
+	for name, text := range map[string]string{
+		"end marker":  strings.Replace(clean["a.yaml"], "---", "...", 1),
+		"CR":          strings.ReplaceAll(clean["a.yaml"], "\n", "\r"),
+		"joined":      strings.Replace(clean["a.yaml"], "---", "\uFEFF---", 1),
+		"JSON stream": fmt.Sprintf(object+object, "a", "b"),
+	} {
+		assert.Equal(t, want, contents(t, inMemory(map[string]string{"kustomization.yaml": clean["kustomization.yaml"], "a.yaml": text})), name)
+	}
+}
+
+func TestGeneratorsDecodeEnvFilesAndCopyOthers(t *testing.T) {
+	env, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("# note\r\n\r\nA=grüße\r\n")
+	require.NoError(t, err)
+	const copied = "a: &a [*a]\r\n...\r\n"
+	got := contents(t, inMemory(map[string]string{
+		"kustomization.yaml": "configMapGenerator: [{name: c, envs: [a.env], files: [B=b.yaml]}]", "a.env": env, "b.yaml": copied,
+	}))
+	assert.Equal(t, map[string]any{"A": "grüße", "B": copied}, got[0]["data"])
+}
+
+func TestErrorsOfNestedBuildsQuoteNoSecret(t *testing.T) {
+	const component = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\n"
+	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {imagePullSecrets: [{name: s}]}"
+	generator := "secretGenerator: [{name: s, envs: [a.env]}]\nnamePrefix: "
+	for want, files := range map[string]map[string]string{
+		"unable to parse": {
+			"kustomization.yaml": "components: [a]", "a/kustomization.yaml": component + "components: [b]",
+			"a/b/kustomization.yaml": component + "patches: [{patch: 'stringData: {k: hunter2}'}]",
+		},
+		"multiple possible referrals": {
+			"kustomization.yaml": "resources: [a, b, pod.yaml]\nnamePrefix: c", "pod.yaml": pod,
+			"a/kustomization.yaml": generator + "a", "a/a.env": "k=hunter2", "b/kustomization.yaml": generator + "b", "b/a.env": "k=hunter2",
+		},
+	} {
+		_, err := inMemory(files).Render(t.Context(), manifest.Input{})
+		require.ErrorContains(t, err, want)
+		assert.NotRegexp(t, "hunter2|aHVudGVyMg", err.Error())
+	}
 }
 
 func TestOriginAnnotationsStayIfAskedFor(t *testing.T) {
@@ -132,7 +173,14 @@ func TestBadInput(t *testing.T) {
 		"no name":         {"resources: [a.yaml]", strings.Replace(secret, "name: s", "", 1), "missing metadata.name"},
 		"no kind":         {"resources: [a.yaml]", strings.Replace(secret, "kind: Secret", "", 1), "missing kind"},
 		"bad literal":     {"secretGenerator: [{name: s, literals: [k=hunter2, hunter2]}]", "", "invalid literal source"},
-		"bad env file":    {"secretGenerator: [{name: s, envs: [a.yaml]}]", "k=hunter2\xff", "utf8"},
+		"bad env file":    {"secretGenerator: [{name: s, envs: [a.yaml]}]", "k=hunter2\xff", "a.yaml:1: this is not UTF-8"},
+		"export":          {"secretGenerator: [{name: s, envs: [a.yaml]}]", "a=1\nexport k=hunter2", "a.yaml:2: a variable's name is malformed"},
+		"long line":       {"secretGenerator: [{name: s, envs: [a.yaml]}]", "k=" + strings.Repeat("hunter2", 10_000), "a.yaml:1: kustomize would drop this line"},
+		"second document": {"namePrefix: a\n---\nresources: [a.yaml]", "", "kustomization.yaml:3: kustomize would ignore this"},
+		"repeated key":    {"resources: [a.yaml]", secret + "stringData: {}", `a.yaml:5: the key "stringData" repeats line 4`},
+		"after separator": {"resources: [a.yaml]", account + "a\n--- {k: hunter2}\n", "invalid document separator"},
+		"tab in patch":    {"patches: [{path: a.yaml, target: {kind: Secret}}]", "- op: add\n\tvalue: hunter2", "a.yaml:2: broken YAML: a tab"},
+		"old JSON patch":  {"patchesJson6902: [{path: a.yaml, target: {name: s}}]", "[hunter2]", "decoding"},
 		"patch of no one": {"patches: [{path: a.yaml}]", secret, "no matches"},
 		"old patch":       {"patchesStrategicMerge: [a.yaml]", secret, "no matches"},
 		"broken patch":    {"patches: [{patch: 'stringData: {k: hunter2}'}]", "", "unable to parse"},

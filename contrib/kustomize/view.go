@@ -1,26 +1,20 @@
 package kustomize
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/contrib/internal/input"
 )
-
-// maxFileBytes is the limit of manifest.ParseValues, which checks the YAML.
-const maxFileBytes = 16 << 20
 
 // view is the file system as one build sees it. Kustomize has no hooks, so this is where a build is cancelled,
 // its input checked, and its kustomizations made to record origins and to print no warnings.
@@ -29,8 +23,11 @@ type view struct {
 	root, name string
 	cancelled  func() error
 
-	// yamlFiles are the resources and patches. Other files, a generator's input say, are passed on untouched.
-	yamlFiles map[string]bool
+	// roles say what the kustomizations use each file for.
+	roles map[string]role
+	// budget, kustomizations and documents count each time that a file is read.
+	budget                    input.Budget
+	kustomizations, documents int
 	// components are the kustomizations that exist only in this view, by folder.
 	components map[string][]byte
 
@@ -43,7 +40,8 @@ type view struct {
 func newView(files filesys.FileSystem, root, name string, cancelled func() error) *view {
 	return &view{
 		FileSystem: files, root: root, name: name, cancelled: cancelled,
-		yamlFiles: map[string]bool{}, components: map[string][]byte{},
+		budget: input.Budget{MaxBytes: maxBuildBytes, MaxValues: maxValues},
+		roles:  map[string]role{}, components: map[string][]byte{},
 	}
 }
 
@@ -71,7 +69,7 @@ func (v *view) CleanedAbs(name string) (filesys.ConfirmedDir, string, error) {
 }
 
 func (v *view) ReadFile(name string) ([]byte, error) {
-	if err := v.cancelled(); err != nil {
+	if err := cmp.Or(v.cancelled(), v.problem); err != nil {
 		return nil, err
 	}
 	component, actual := v.component(name)
@@ -85,22 +83,11 @@ func (v *view) ReadFile(name string) ([]byte, error) {
 		return nil, v.fail(v.invalid(actual, errors.Errorf("the file is over the limit of %d MiB: split it", maxFileBytes>>20)))
 	}
 	data, err := v.FileSystem.ReadFile(actual)
-	if err != nil || (!v.yamlFiles[actual] && !isKustomization(actual)) {
-		return data, errors.WithStack(err)
+	if err != nil {
+		return nil, errors.WithStack(err)
 	}
-	// Kustomize sets no limit on aliases, and its syntax errors count lines from the start of the document.
-	if _, err := manifest.ParseValues(v.display(actual), data); err != nil {
+	if data, err = v.check(actual, data); err != nil {
 		return nil, v.fail(err)
-	}
-	// It also splits documents before it decodes them, and so would lose all but the first of a UTF-16 file.
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return nil, v.fail(v.invalid(actual, err))
-	}
-	if v.yamlFiles[actual] {
-		return bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), nil
-	}
-	if data, err = v.rewrite(actual, data); err != nil {
-		return nil, v.fail(v.invalid(actual, err))
 	}
 	return data, nil
 }
@@ -124,21 +111,32 @@ func (v *view) rewrite(file string, data []byte) ([]byte, error) {
 		return nil, errors.WithStack(err)
 	}
 	for _, message := range *k.CheckDeprecatedFields() {
-		warning := v.display(file) + ": " + strings.TrimPrefix(message, "# Warning: ")
-		if !slices.Contains(v.warnings, warning) {
-			v.warnings = append(v.warnings, warning)
-		}
+		v.warn(file, strings.TrimPrefix(message, "# Warning: "))
 	}
 	k.FixKustomization()
+	// Kustomize drops this prefix too, but logs that it does.
+	for _, paths := range [][]string{k.Resources, k.Components, k.Generators, k.Transformers, k.Validators} {
+		for i, path := range paths {
+			if strings.HasPrefix(strings.ToLower(path), "git::") {
+				paths[i] = path[len("git::"):]
+				v.warn(file, "the prefix git:: of a URL is deprecated and has no effect: remove it")
+			}
+		}
+	}
 	if err := k.CheckEmpty(); err != nil {
 		return nil, errors.WithStack(err)
 	}
 	dir := filepath.Dir(file)
-	v.note(dir, &k)
+	if err := v.note(dir, &k); err != nil {
+		return nil, err
+	}
+	asked := slices.Contains(k.BuildMetadata, types.OriginAnnotations)
 	if dir == v.root {
-		if v.keepOrigins = slices.Contains(k.BuildMetadata, types.OriginAnnotations); !v.keepOrigins {
-			k.BuildMetadata = append(k.BuildMetadata, types.OriginAnnotations)
-		}
+		v.keepOrigins = asked
+	}
+	// Only the root's setting counts. In the others it keeps `resources: []`, which JSON leaves out, from being empty.
+	if !asked {
+		k.BuildMetadata = append(k.BuildMetadata, types.OriginAnnotations)
 	}
 	for name, component := range modernise(&k) {
 		data, err := json.Marshal(component)
@@ -151,29 +149,6 @@ func (v *view) rewrite(file string, data []byte) ([]byte, error) {
 	return data, errors.WithStack(err)
 }
 
-// note records what later steps need to know about the kustomization in dir.
-func (v *view) note(dir string, k *types.Kustomization) {
-	v.customSchema = v.customSchema || len(k.OpenAPI) > 0
-	files := slices.Clone(k.Resources)
-	for _, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // users' files still have it
-		files = append(files, string(patch))
-	}
-	// A patch with a target may be a list of operations.
-	for _, patch := range k.Patches {
-		if patch.Target == nil {
-			files = append(files, patch.Path)
-		}
-	}
-	for _, file := range files {
-		if parent, base, err := v.FileSystem.CleanedAbs(filepath.Join(dir, file)); err == nil && base != "" {
-			v.yamlFiles[parent.Join(base)] = true
-		}
-	}
-	for _, generator := range k.SecretGenerator {
-		v.secrets = append(v.secrets, generator.LiteralSources...)
-	}
-}
-
 // display returns a file's path as the caller would write it.
 func (v *view) display(file string) string {
 	if rel, err := filepath.Rel(v.root, file); err == nil {
@@ -183,7 +158,13 @@ func (v *view) display(file string) string {
 }
 
 func (v *view) invalid(file string, err error) error {
-	return &manifest.Error{Origin: manifest.Origin{File: v.display(file)}, Err: err}
+	return input.Error(v.display(file), 0, err)
+}
+
+func (v *view) warn(file, text string) {
+	if text = v.display(file) + ": " + text; !slices.Contains(v.warnings, text) {
+		v.warnings = append(v.warnings, text)
+	}
 }
 
 func (v *view) fail(err error) error {
@@ -191,22 +172,4 @@ func (v *view) fail(err error) error {
 		v.problem = err
 	}
 	return err
-}
-
-// redact takes out of kustomize's message the input that it quotes, which may be secret, and the added components.
-func (v *view) redact(message string) string {
-	for _, quoted := range []string{
-		"(?s)(with config: )`\n.*\n`", `(\[patch: )"(?:[^"\\]|\\.)*"`, `(?s)(invalid utf8 bytes).*`,
-		`(?s)(is not a valid key name).*`, `(?s)(node contents:).*`, "(cannot unmarshal !!\\w+ )`[^`]*`",
-	} {
-		message = regexp.MustCompile(quoted).ReplaceAllString(message, "$1(hidden)")
-	}
-	slices.SortFunc(v.secrets, func(a, b string) int { return len(b) - len(a) })
-	for _, secret := range v.secrets {
-		if secret != "" {
-			message = strings.ReplaceAll(message, secret, "(hidden)")
-		}
-	}
-	separator := string(filepath.Separator)
-	return strings.NewReplacer(separator+mergeComponent, "", separator+jsonComponent, "").Replace(message)
 }
