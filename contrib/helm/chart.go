@@ -16,6 +16,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/contrib/internal/archive"
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/contrib/internal/oci"
 	"github.com/davit/davit/contrib/internal/once"
 	"github.com/davit/davit/manifest"
@@ -88,7 +89,8 @@ func fromPath(location string) (*loaded, error) {
 	info, err := os.Stat(location)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, errors.Wrap(err, "want a folder, an archive, a URL, or a name together with its repository's URL")
+		// The system's error would repeat the location, which may be a mistyped URL with a password.
+		return nil, errors.Wrap(fs.ErrNotExist, "want a folder, an archive, a URL, or a name together with its repository's URL")
 	case err != nil:
 		return nil, err
 	case info.IsDir():
@@ -121,10 +123,10 @@ func isURL(location string) bool {
 
 // displayed drops the parts of a location that may be secret: the user's password, and a signed URL's query.
 func displayed(location string) string {
-	if isURL(location) {
+	if location = hide.Login(location); strings.Contains(location, "://") {
 		location, _, _ = strings.Cut(location, "?")
 	}
-	return oci.Redact(location)
+	return location
 }
 
 // invalid marks a fault in the chart or its values, as opposed to one in reaching it.

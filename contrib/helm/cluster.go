@@ -2,9 +2,7 @@ package helm
 
 import (
 	"context"
-	"net/http"
 	"slices"
-	"time"
 
 	"github.com/pkg/errors"
 	"helm.sh/helm/v4/pkg/chart/common"
@@ -12,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -59,7 +56,7 @@ func lookup(ctx context.Context, cluster *kube.Cluster, apiVersion, kind, namesp
 			namespace = ""
 		}
 		client := cluster.Dynamic().Resource(resource.GroupVersionResource).Namespace(namespace)
-		err = persist(ctx, func() error {
+		err = persist(ctx, func(ctx context.Context) error {
 			var result interface{ UnstructuredContent() table }
 			var err error
 			if name == "" {
@@ -77,29 +74,4 @@ func lookup(ctx context.Context, cluster *kube.Cluster, apiVersion, kind, namesp
 		return found, nil
 	}
 	return found, errors.Wrapf(err, "lookup %s", kube.Ref{Kind: kind, Namespace: namespace, Name: name})
-}
-
-// persist repeats a request, for about half a minute, while the server is busy or the connection fails.
-func persist(ctx context.Context, request func() error) error {
-	for pause := 25 * time.Millisecond; ; pause *= 2 {
-		err := request()
-		if err == nil || !passing(err) || pause > 15*time.Second {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return errors.Wrap(context.Cause(ctx), err.Error())
-		case <-time.After(pause):
-		}
-	}
-}
-
-func passing(err error) bool {
-	var status apierrors.APIStatus
-	if errors.As(err, &status) {
-		code := status.Status().Code
-		return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
-	}
-	return utilnet.IsConnectionReset(err) || utilnet.IsConnectionRefused(err) ||
-		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
 }

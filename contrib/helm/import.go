@@ -98,7 +98,7 @@ func listRecords(ctx context.Context, core corev1client.CoreV1Interface, key rel
 	query := metav1.ListOptions{LabelSelector: labels.Set{"owner": "helm", "name": key.Name}.String()}
 	secrets, configMaps := core.Secrets(key.Namespace), core.ConfigMaps(key.Namespace)
 	var found []storedRecord
-	secretsErr := persist(ctx, func() error {
+	secretsErr := persist(ctx, func(ctx context.Context) error {
 		list, err := secrets.List(ctx, query)
 		for i := 0; err == nil && i < len(list.Items); i++ {
 			found = append(found, storedRecord{"Secret", list.Items[i].ObjectMeta, string(list.Items[i].Data["release"]), secrets.Delete})
@@ -109,7 +109,7 @@ func listRecords(ctx context.Context, core corev1client.CoreV1Interface, key rel
 	if len(found) > 0 || secretsErr != nil && !apierrors.IsForbidden(secretsErr) {
 		return found, errors.Wrap(secretsErr, "list Helm's records")
 	}
-	err := persist(ctx, func() error {
+	err := persist(ctx, func(ctx context.Context) error {
 		list, err := configMaps.List(ctx, query)
 		for i := 0; err == nil && i < len(list.Items); i++ {
 			found = append(found, storedRecord{"ConfigMap", list.Items[i].ObjectMeta, list.Items[i].Data["release"], configMaps.Delete})
@@ -130,7 +130,7 @@ func removeRecords(ctx context.Context, stored []storedRecord) error {
 	})
 	for _, s := range stored {
 		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.meta.UID, ResourceVersion: &s.meta.ResourceVersion}}
-		err := persist(ctx, func() error { return s.delete(ctx, s.meta.Name, unchanged) })
+		err := persist(ctx, func(ctx context.Context) error { return s.delete(ctx, s.meta.Name, unchanged) })
 		if err != nil && !apierrors.IsNotFound(err) {
 			return errors.Wrapf(err, "the release is imported, but %s/%s could not be removed", s.kind, s.meta.Name)
 		}

@@ -31,6 +31,28 @@ type loaded struct {
 	schemas schemaCache
 }
 
+// reader holds what a chart and its sub-charts have used of their limits.
+type reader struct {
+	archive.Reader
+	marks, aliased int
+}
+
+// admit counts the files that Helm's loader is about to parse.
+func (r *reader) admit(files archive.Files) error {
+	for _, name := range []string{chartFile, "Chart.lock", "values.yaml", "requirements.yaml", "requirements.lock"} {
+		if err := checkText(files[name]); err != nil {
+			return errors.Wrap(err, name)
+		}
+		if r.marks += marks(files[name]); r.marks > maxMarks {
+			return errors.Wrap(overLimit(maxMarks, "punctuation marks in the values and metadata of all charts"), name)
+		}
+		if r.aliased += aliased(files[name]); r.aliased > maxTextBytes {
+			return errors.Wrap(overLimit(maxTextBytes>>20, "MiB added by aliases"), name)
+		}
+	}
+	return nil
+}
+
 func loadFolder(fsys fs.FS, dir string) (*loaded, error) {
 	if _, err := fs.Stat(fsys, path.Join(dir, chartFile)); err != nil {
 		return nil, invalid(errors.Wrap(err, "not a chart"))
@@ -39,12 +61,12 @@ func loadFolder(fsys fs.FS, dir string) (*loaded, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	rules, err := ignore.Parse(bytes.NewReader(text))
+	rules, err := parseIgnore(text)
 	if err != nil {
 		return nil, invalid(errors.Wrap(err, ignore.HelmIgnore))
 	}
 	rules.AddDefaults()
-	var r archive.Reader
+	var r reader
 	files, err := r.Folder(fsys, dir, rules.Ignore)
 	if err != nil {
 		return nil, err
@@ -53,12 +75,23 @@ func loadFolder(fsys fs.FS, dir string) (*loaded, error) {
 	return &loaded{root: root}, invalid(err)
 }
 
+func parseIgnore(text []byte) (*ignore.Rules, error) {
+	// Helm finds some malformed patterns only when it uses them, and then prints.
+	for line := range strings.Lines(string(text)) {
+		line = strings.TrimSpace(line)
+		if _, err := path.Match(line, ""); err != nil && !strings.HasPrefix(line, "#") {
+			return nil, errors.Wrapf(err, "%q", line)
+		}
+	}
+	return ignore.Parse(bytes.NewReader(text))
+}
+
 func loadArchive(data []byte, digest string) (*loaded, error) {
-	root, err := unpack(&archive.Reader{}, data, 0)
+	root, err := unpack(&reader{}, data, 0)
 	return &loaded{root: root, digest: digest}, invalid(err)
 }
 
-func unpack(r *archive.Reader, data []byte, depth int) (*chart.Chart, error) {
+func unpack(r *reader, data []byte, depth int) (*chart.Chart, error) {
 	entries, err := r.Unpack(data)
 	if err != nil {
 		return nil, err
@@ -76,7 +109,7 @@ func unpack(r *archive.Reader, data []byte, depth int) (*chart.Chart, error) {
 
 // assemble loads sub-charts itself, where Helm's loader would, so that nested archives share one size limit
 // and the order is the same every time.
-func assemble(r *archive.Reader, files archive.Files, depth int) (*chart.Chart, error) {
+func assemble(r *reader, files archive.Files, depth int) (*chart.Chart, error) {
 	if depth > maxNesting {
 		return nil, errors.Errorf("sub-charts are nested more than %d deep", maxNesting)
 	}
@@ -95,6 +128,9 @@ func assemble(r *archive.Reader, files archive.Files, depth int) (*chart.Chart, 
 			nested[sub] = archive.Files{}
 		}
 		nested[sub][inner] = data
+	}
+	if err := r.admit(own); err != nil {
+		return nil, err
 	}
 	parent, err := loadAlone(own)
 	if err != nil {

@@ -24,22 +24,35 @@ type output struct {
 	crds, objects []manifest.Object
 	hooks         []manifest.Hook
 	warnings      []string
+	// used is what the documents have taken of the limits.
+	used struct{ documents, objects, weight int }
 }
 
 // documents splits text as Helm does, which forgives more than YAML: "---kind: Pod", or an indented first line.
-func documents(text string) []string {
+func (o *output) documents(text string) ([]string, error) {
+	if o.used.documents += strings.Count(text, "\n---"); o.used.documents > maxDocuments {
+		return nil, overLimit(maxDocuments, "documents")
+	}
 	byKey := releaseutil.SplitManifests(text)
 	docs := slices.Collect(maps.Keys(byKey))
 	sort.Sort(releaseutil.BySplitManifestsOrder(docs))
 	for i, key := range docs {
 		docs[i] = byKey[key] + "\n"
 	}
-	return docs
+	return docs, nil
 }
 
 func (o *output) parse(file, text string) ([]manifest.Object, error) {
 	objects, warnings, err := manifest.Parse(file, []byte(text), manifest.WithGenerated(true))
 	o.warnings = append(o.warnings, warnings...)
+	if o.used.objects += len(objects); o.used.objects > maxObjects {
+		return nil, overLimit(maxObjects, "objects")
+	}
+	for _, obj := range objects {
+		if o.used.weight += weigh(obj.Object); o.used.weight > maxWeight {
+			return nil, overLimit(maxWeight, "values")
+		}
+	}
 	return objects, invalid(err)
 }
 
@@ -55,7 +68,11 @@ func (o *output) addCRDs(c *chart.Chart) error {
 }
 
 func (o *output) addTemplate(file, text string) error {
-	for i, doc := range documents(text) {
+	docs, err := o.documents(text)
+	if err != nil {
+		return errors.Wrap(err, file)
+	}
+	for i, doc := range docs {
 		objects, err := o.parse(file, doc)
 		if err != nil {
 			return errors.Wrapf(err, "rendered document %d", i+1)

@@ -62,6 +62,9 @@ func decodeRecord(text string) (*record, error) {
 			return nil, err
 		}
 	}
+	if marks(data) > maxRecordMarks {
+		return nil, overLimit(maxRecordMarks, "punctuation marks")
+	}
 	var r record
 	if err := kjson.Unmarshal(data, &r); err != nil {
 		return nil, err
@@ -85,7 +88,11 @@ func (r *record) convert(ctx context.Context, key release.Key, meta metav1.Objec
 	if err := out.addCRDs(stored); err != nil && worked {
 		return nil, err
 	}
-	for _, doc := range documents(r.Manifest) {
+	docs, err := out.documents(r.Manifest)
+	if err != nil && worked {
+		return nil, err
+	}
+	for _, doc := range docs {
 		file := ""
 		if rest, ok := strings.CutPrefix(doc, "# Source: "); ok {
 			file, doc, _ = strings.Cut(rest, "\n")

@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 	"oras.land/oras-go/v2/errdef"
 
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/contrib/internal/oci"
 )
 
@@ -24,7 +25,7 @@ func DetectOCI(ctx context.Context, location string, opts ...Option) (bool, erro
 	o := collect(opts)
 	repo, err := oci.Open(location, o.access)
 	if err != nil {
-		return false, errors.Wrap(invalid(err), oci.Redact(location))
+		return false, errors.Wrap(invalid(err), hide.Login(location))
 	}
 	defer repo.Close()
 	artifact, tags, err := o.resolve(ctx, repo)
@@ -52,20 +53,18 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 	if artifact.Config.MediaType != configMediaType {
 		return nil, invalid(errors.Errorf("the artifact is not a chart: its media type is %q", artifact.Config.MediaType))
 	}
-	for _, layer := range artifact.Layers {
-		if layer.MediaType != layerMediaType && layer.MediaType != legacyLayerMediaType {
-			continue
-		}
-		data, err := repo.Layer(ctx, layer, "")
-		if err != nil {
-			return nil, err
-		}
-		if repo.Reference != "" {
-			return o.check(loadArchive(data, artifact.Digest))
-		}
-		return loadArchive(data, artifact.Digest)
+	layers, err := artifact.Content(layerMediaType, legacyLayerMediaType)
+	if err != nil {
+		return nil, invalid(err)
 	}
-	return nil, invalid(errors.Errorf("the artifact has no layer of type %s", layerMediaType))
+	data, err := repo.Layer(ctx, layers[0], "")
+	if err != nil {
+		return nil, err
+	}
+	if repo.Reference != "" {
+		return o.check(loadArchive(data, artifact.Digest))
+	}
+	return loadArchive(data, artifact.Digest)
 }
 
 // tagOf returns the tag that Helm pushes a version under. A tag cannot hold "+".

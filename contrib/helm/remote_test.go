@@ -144,6 +144,7 @@ func TestRepositoryThatPointsElsewhere(t *testing.T) {
 	archive := testregistry.Pack(t, chartFS("1.0.0"), "app")
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.Empty(t, r.Header.Get("Authorization"))
+		assert.Empty(t, r.Referer())
 		w.Header().Set("Content-Encoding", "gzip")
 		_, _ = w.Write(archive)
 	}))
@@ -164,6 +165,25 @@ func TestRepositoryThatPointsElsewhere(t *testing.T) {
 	render(t, helm.Chart("direct", opts...), input(nil))
 	render(t, helm.Chart("redirected", opts...), input(nil))
 	assert.ErrorContains(t, renderError(t, helm.Chart("altered", opts...), nil), "but the repository's index says")
+}
+
+func TestMalformedAddressesHideThePassword(t *testing.T) {
+	t.Parallel()
+	nowhere := helm.WithTransport(refuseAll{t})
+	for _, src := range []manifest.Source{
+		helm.Chart("https://me:x/hunter2@host/app.tgz", nowhere), helm.Chart("https://me:hunter2?x@host/app.tgz", nowhere),
+		helm.Chart("https://me:x@hunter2/x@host/app.tgz", nowhere), helm.Chart("htps://me:hunter2@host/app.tgz", nowhere),
+		helm.Chart("oci://me:x/hunter2@host/app", nowhere), helm.Chart("app", helm.WithRepository("me:hunter2@host"), nowhere),
+	} {
+		assert.NotContains(t, renderError(t, src, nil).Error(), "hunter2")
+	}
+}
+
+type refuseAll struct{ t *testing.T }
+
+func (r refuseAll) RoundTrip(req *http.Request) (*http.Response, error) {
+	r.t.Errorf("a request for %s", req.URL)
+	return nil, os.ErrPermission
 }
 
 func TestPackedSubChartAndRemoteSchema(t *testing.T) {

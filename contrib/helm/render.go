@@ -1,10 +1,13 @@
 package helm
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"text/template"
 
@@ -13,6 +16,7 @@ import (
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/engine"
 
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/manifest"
 )
 
@@ -116,5 +120,24 @@ func execute(ctx context.Context, c *chart.Chart, vals table, in manifest.Input,
 	if lookupErr != nil {
 		return nil, lookupErr
 	}
-	return files, invalid(err)
+	if err != nil {
+		return nil, invalid(errors.New(withoutValues(err.Error(), c, in.Values)))
+	}
+	return files, nil
+}
+
+// withoutValues hides the text that tpl was given and the user's strings, both of which the engine's errors quote.
+func withoutValues(message string, c *chart.Chart, given manifest.Values) string {
+	message = regexp.MustCompile(`(tpl function execution for|cannot parse template) "(\\.|[^"\\])*"`).
+		ReplaceAllString(message, `$1 "`+hide.Mask+`"`)
+	given, _ = plain(given) // it has passed once
+	secrets := slices.DeleteFunc(hide.Strings(given), func(text string) bool { return mentions(c, text) })
+	return hide.Texts(message, secrets, strconv.Quote)
+}
+
+// mentions reports whether text is in a template or its path, so that it is no secret and may be part of the message.
+func mentions(c *chart.Chart, text string) bool {
+	return slices.ContainsFunc(c.Templates, func(f *common.File) bool {
+		return strings.Contains(path.Join(c.ChartFullPath(), f.Name), text) || bytes.Contains(f.Data, []byte(text))
+	}) || slices.ContainsFunc(c.Dependencies(), func(sub *chart.Chart) bool { return mentions(sub, text) })
 }

@@ -196,6 +196,7 @@ func TestBadCharts(t *testing.T) {
 		{"values.schema.json", "{", "app/values.schema.json"},
 		{"values.schema.json", `{"$ref": "other.json"}`, "not an http:// or https:// URL"},
 		{".helmignore", "a/**", ".helmignore"},
+		{".helmignore", "t*[", ".helmignore"},
 		{"charts/sub.tgz", "text", "charts/sub.tgz: not a gzipped archive"},
 		{"crds/bad.yaml", "a: [", "app/crds/bad.yaml"},
 		{"templates/bad.yaml", "\n{{ nothing }}", "app/templates/bad.yaml:2"},
@@ -212,6 +213,22 @@ func TestBadCharts(t *testing.T) {
 	assert.ErrorContains(t, renderError(t, helm.Chart(shop, helm.WithVersion("^2")), nil), `no version meets "^2" (found 1.2.0)`)
 	assert.ErrorContains(t, renderError(t, helm.Chart(shop), manifest.Values{"db": "hunter2"}), "value db must be a map")
 	assert.ErrorIs(t, renderError(t, helm.FS(nil, "."), nil), manifest.ErrInvalid)
+}
+
+func TestTemplateErrorsHideValues(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		`{{ tpl .Values.password . }}`:                          "cannot parse template",
+		`{{ tpl (print (upper .Values.user) "{{ .a.b }}") . }}`: "nil pointer",
+		`{{ range .Values.password }}{{ end }}`:                 "range can't iterate over ***",
+		`{{ fail (print "standalone is not " .Values.mode) }}`:  "standalone is not standalone",
+	} {
+		err := renderError(t, helm.FS(chartFS("1.0.0", "templates/secret.yaml", text), "."),
+			manifest.Values{"password": "hunter2{{", "user": "hunter2", "mode": "standalone", "nameOverride": "secret"})
+		require.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "app/templates/secret.yaml:1")
+		assert.NotContains(t, strings.ToLower(err.Error()), "hunter2")
+	}
 }
 
 func TestDetect(t *testing.T) {

@@ -1,28 +1,18 @@
 package helm
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
-	"sigs.k8s.io/yaml"
 
-	"github.com/davit/davit/contrib/internal/archive"
 	"github.com/davit/davit/contrib/internal/oci"
 )
-
-type index struct {
-	Entries map[string][]indexEntry `json:"entries"`
-}
-
-type indexEntry struct {
-	Version string   `json:"version"`
-	URLs    []string `json:"urls"`
-	Digest  string   `json:"digest"`
-}
 
 func fromURL(ctx context.Context, location string, o options) (*loaded, error) {
 	address, err := parseURL(location)
@@ -39,7 +29,7 @@ func fromURL(ctx context.Context, location string, o options) (*loaded, error) {
 func fromRepository(ctx context.Context, name string, o options) (*loaded, error) {
 	base, err := parseURL(o.repository)
 	if err != nil {
-		return nil, err
+		return nil, errors.Wrap(err, "repository")
 	}
 	indexURL := base.JoinPath("index.yaml")
 	entry, err := findEntry(ctx, indexURL, name, o)
@@ -74,11 +64,11 @@ func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (
 	if err != nil {
 		return indexEntry{}, err
 	}
-	var idx index
-	if err := yaml.Unmarshal(data, &idx); err != nil {
+	entries, err := parseIndex(data, name)
+	if err != nil {
 		return indexEntry{}, errors.Wrap(err, "index.yaml")
 	}
-	entries := slices.DeleteFunc(idx.Entries[name], func(e indexEntry) bool { return len(e.URLs) == 0 })
+	entries = slices.DeleteFunc(entries, func(e indexEntry) bool { return len(e.URLs) == 0 })
 	if len(entries) == 0 {
 		return indexEntry{}, errors.New("no chart of that name")
 	}
@@ -95,9 +85,10 @@ func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (
 
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(text)
-	if err != nil || !isURL(text) {
+	// A raw delimiter in a password would turn the rest of it into a host, which errors show.
+	if err != nil || !isURL(text) || address.User != nil && strings.Contains(address.EscapedPath()+address.RawQuery+address.EscapedFragment(), "@") {
 		// The parser's error would repeat a password.
-		return nil, invalid(errors.Errorf("%q is not an http:// or https:// URL", displayed(text)))
+		return nil, invalid(errors.New("not an http:// or https:// URL, with any special characters in its password percent-encoded"))
 	}
 	return address, nil
 }
@@ -129,7 +120,7 @@ func download(ctx context.Context, address, trusted *url.URL, access oci.Access)
 	if resp.StatusCode != http.StatusOK {
 		return nil, errors.Errorf("%s: %s", what, resp.Status)
 	}
-	data, err := archive.ReadAll(resp.Body)
+	data, err := io.ReadAll(resp.Body) // the transport bounds it
 	return data, errors.Wrap(err, what)
 }
 
@@ -140,11 +131,10 @@ type login struct {
 }
 
 func (l login) RoundTrip(req *http.Request) (*http.Response, error) {
-	if !sameOrigin(req.URL, l.origin) {
-		return l.next.RoundTrip(req)
-	}
 	req = req.Clone(req.Context())
+	req.Header.Del("Referer") // after a redirect it holds the first URL, with any token in its query
 	switch {
+	case !sameOrigin(req.URL, l.origin):
 	case l.access.Username != "":
 		req.SetBasicAuth(l.access.Username, l.access.Password)
 	case l.access.Password != "":
@@ -156,4 +146,7 @@ func (l login) RoundTrip(req *http.Request) (*http.Response, error) {
 	return l.next.RoundTrip(req)
 }
 
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
+func sameOrigin(a, b *url.URL) bool {
+	usual := map[string]string{"http": "80", "https": "443"}[a.Scheme]
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && cmp.Or(a.Port(), usual) == cmp.Or(b.Port(), usual)
+}

@@ -40,7 +40,7 @@ func (c *schemaCache) compile(ctx context.Context, text []byte, access oci.Acces
 	c.mu.Unlock()
 
 	return entry.Get(ctx, func(ctx context.Context) (*jsonschema.Schema, error) {
-		doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+		doc, err := parseSchema(text)
 		if err != nil {
 			return nil, invalid(err)
 		}
@@ -73,7 +73,14 @@ func loadRef(ctx context.Context, ref string, access oci.Access) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jsonschema.UnmarshalJSON(bytes.NewReader(data))
+	return parseSchema(data)
+}
+
+func parseSchema(text []byte) (any, error) {
+	if err := checkText(text); err != nil {
+		return nil, err
+	}
+	return jsonschema.UnmarshalJSON(bytes.NewReader(text))
 }
 
 // violations checks the values of c and of its sub-charts against their schemas.

@@ -3,6 +3,7 @@ package timoni
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"path/filepath"
 	"strings"
@@ -31,13 +32,13 @@ const (
 )
 
 func build(m *contents, pkg string, in manifest.Input) (_ *manifest.Bundle, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = errors.Errorf("CUE failed on the module: %v", r)
-		}
-	}()
 	given := manifest.MergeValues(in.Values)
 	hide := hiding(given)
+	defer func() {
+		if r := recover(); r != nil {
+			err = errors.New("CUE failed on the module: " + hide(fmt.Sprint(r)))
+		}
+	}()
 	// A cue.Context keeps all that it has built and is not for concurrent use, so each rendering has its own.
 	cc := cuecontext.New()
 	root, name, err := instantiate(cc, m, pkg, in, given)
@@ -52,8 +53,8 @@ func build(m *contents, pkg string, in manifest.Input) (_ *manifest.Bundle, err 
 		return nil, describe(err, hide)
 	}
 	// The instance's config has the schema's defaults, and is concrete where values still lacks the name.
-	config, _ := export(root.LookupPath(cue.ParsePath("timoni.instance.config")))
-	if bundle.Values, _ = config.(manifest.Values); bundle.Values == nil {
+	config, err := export(root.LookupPath(cue.ParsePath("timoni.instance.config")))
+	if bundle.Values, _ = config.(manifest.Values); err != nil || bundle.Values == nil {
 		bundle.Values = given
 	}
 	return bundle, nil

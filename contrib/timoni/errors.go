@@ -1,7 +1,6 @@
 package timoni
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -12,20 +11,18 @@ import (
 	"cuelang.org/go/cue/literal"
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/manifest"
 )
 
 const (
 	maxFaults    = 10
 	maxPositions = 4
-	hidden       = "***"
-	// minSecret is the length from which a string is hidden even inside a longer one. Shorter ones match by chance.
-	minSecret = 6
 )
 
 // describe rewrites CUE's errors as one line each, with the files and lines that meet in it. CUE quotes the
-// values that it refuses, which may be secret, so the messages pass through hide.
-func describe(err error, hide func(string) string) error {
+// values that it refuses, which may be secret, so the messages pass through conceal.
+func describe(err error, conceal func(string) string) error {
 	var fault cueerrors.Error
 	if errors.Is(err, manifest.ErrInvalid) || !errors.As(err, &fault) {
 		return err
@@ -41,7 +38,7 @@ func describe(err error, hide func(string) string) error {
 			continue
 		}
 		where := strings.Join(e.Path(), ".")
-		line := hide(unmounted(strings.TrimPrefix(cueerrors.String(e), where+": ")))
+		line := conceal(unmounted(strings.TrimPrefix(cueerrors.String(e), where+": ")))
 		if where != "" {
 			line = where + ": " + line
 		}
@@ -80,35 +77,7 @@ func placesOf(e cueerrors.Error) []string {
 
 // hiding returns a function that hides the strings among vals.
 func hiding(vals manifest.Values) func(string) string {
-	var texts []string
-	var walk func(any)
-	walk = func(value any) {
-		switch value := value.(type) {
-		case manifest.Values:
-			for _, inner := range value {
-				walk(inner)
-			}
-		case []any:
-			for _, inner := range value {
-				walk(inner)
-			}
-		case string:
-			texts = append(texts, value)
-		}
-	}
-	walk(vals)
-	// Longest first, so that a string is not left half hidden by one that it starts with.
-	slices.SortFunc(texts, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, text := range texts {
-		quoted := literal.String.Quote(text)
-		if len(text) >= minSecret {
-			pairs = append(pairs, quoted[1:len(quoted)-1], hidden, text, hidden)
-		} else if text != "" {
-			pairs = append(pairs, quoted, `"`+hidden+`"`)
-		}
-	}
-	return strings.NewReplacer(pairs...).Replace
+	return func(message string) string { return hide.Texts(message, hide.Strings(vals), literal.String.Quote) }
 }
 
 // hideAll hides every string, for errors in a values file, where all strings are the user's.
@@ -116,5 +85,5 @@ func hideAll(message string) string {
 	if strings.HasPrefix(message, "reference ") || strings.HasPrefix(message, "expected ") && !strings.Contains(message, "'STRING'") {
 		return message // what is quoted is a name, or punctuation
 	}
-	return regexp.MustCompile(`"(\\.|[^"\\])*"|'(\\.|[^'\\])*'`).ReplaceAllString(message, `"`+hidden+`"`)
+	return regexp.MustCompile(`"(\\.|[^"\\])*"|'(\\.|[^'\\])*'`).ReplaceAllString(message, `"`+hide.Mask+`"`)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/contrib/internal/archive"
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/contrib/internal/oci"
 	"github.com/davit/davit/contrib/internal/once"
 	"github.com/davit/davit/manifest"
@@ -30,13 +31,13 @@ const (
 // Module returns the module at location: a folder, or oci://HOST/NAME[:TAG][@DIGEST]. The module is read at
 // the first rendering and then kept, so a tag resolves once. To pick up a newer module, call Module again.
 func Module(location string, opts ...Option) manifest.Source {
-	return newSource(oci.Redact(location), opts, func(ctx context.Context, o options) (*contents, error) {
+	return newSource(hide.Login(location), opts, func(ctx context.Context, o options) (*contents, error) {
 		if strings.HasPrefix(location, oci.Scheme) {
 			return pull(ctx, location, o)
 		}
 		dir := strings.TrimPrefix(location, "file://")
 		if _, err := os.Stat(dir); err != nil {
-			return nil, err
+			return nil, errors.Unwrap(err) // without the path, which may be a mistyped URL with a password
 		}
 		return readFolder(os.DirFS(dir), ".", o)
 	})

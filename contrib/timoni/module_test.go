@@ -79,7 +79,7 @@ app Deployment shop web templates/shop.cue:51 map[action.timoni.sh/force:enabled
 func TestValuesOverDefaults(t *testing.T) {
 	t.Parallel()
 	src := timoni.FS(os.DirFS("testdata"), "shop", timoni.WithVersion("1.5.0"))
-	const awkward = "\\(x) \"<é>\"\n😀"
+	const awkward = "\\(x) \"<é>\"\n😀\ufeff"
 	bundle := render(t, src, manifest.Values{
 		"replicas": nil,
 		"extra":    manifest.Values{"new": manifest.Values{"deep": true}},
@@ -141,6 +141,13 @@ timoni: healthChecks: unused: #HealthCheck & {group: "example.com", kind: "Gadge
 	assert.ErrorContains(t, renderError(t, timoni.FS(fsys, "."), nil), "no package main")
 }
 
+func TestActionsAsLabels(t *testing.T) {
+	t.Parallel()
+	bundle := render(t, timoni.FS(moduleFS("", "main", `
+timoni: apply: a: [{apiVersion: "v1", kind: "Secret", metadata: {name: "a", labels: "action.timoni.sh/prune": "Disabled"}}]`), "."), nil)
+	assert.Equal(t, map[string]string{manifest.AnnotationPrune: "keep"}, bundle.Objects()[0].GetAnnotations())
+}
+
 func TestBadModules(t *testing.T) {
 	t.Parallel()
 	for body, want := range map[string]string{
@@ -149,6 +156,7 @@ func TestBadModules(t *testing.T) {
 		"timoni: apply: a: [{kind: string}]":           "timoni.cue:7: timoni.apply.a.0.kind: incomplete value string",
 		"timoni: apply: a: 1":                          "timoni.cue:7",
 		`timoni: apply: a: [{kind: "Pod"}]`:            "timoni.apply.a[0]: timoni.cue:7: ",
+		`timoni: apply: a: [{data: '\xff'}]`:           "timoni.cue:7: timoni.apply.a[0].data: the bytes are not UTF-8",
 		"other: 1":                                     "does not define timoni.apply",
 		`timoni: {apply: {}, apiVersion: "v2"}`:        `timoni.apiVersion is "v2"`,
 		"timoni: {apply: {}, instance: host!: string}": "timoni.instance.host: field is required",
@@ -159,6 +167,7 @@ func TestBadModules(t *testing.T) {
 	}
 	assert.ErrorContains(t, renderError(t, timoni.Module("testdata"), nil), "not a module")
 	assert.ErrorIs(t, renderError(t, timoni.Module("absent"), nil), os.ErrNotExist)
+	assert.NotContains(t, renderError(t, timoni.Module("oic://me:hunter2@host/app"), nil).Error(), "hunter2")
 	assert.ErrorContains(t, renderError(t, timoni.Module(shop, timoni.WithDigest("sha256:0")), nil), "no digest")
 }
 
@@ -211,12 +220,13 @@ func TestReadValues(t *testing.T) {
 	for text, want := range map[string]string{
 		"n: 3":                                 "bad.cue: want the values in a struct",
 		"values: {\nn: int\n}":                 "bad.cue:2: values.n: incomplete value int",
+		strings.Repeat(" ", 17<<20):            "over the limit of 16 MiB",
 		"values: a: absent":                    `reference "absent" not found`,
 		"values: a: \"Hunter2\"\nvalues: a: 1": "bad.cue:1: values.a: conflicting values",
 		"values: a: 'Hunter2'\nvalues: a: 1":   "bad.cue:1: values.a: conflicting values",
 	} {
 		_, err := read("bad.cue", text)
-		require.ErrorIs(t, err, manifest.ErrInvalid, text)
+		require.ErrorIs(t, err, manifest.ErrInvalid, want)
 		assert.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "Hunter2")
 	}

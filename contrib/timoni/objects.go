@@ -8,6 +8,7 @@ import (
 
 	"cuelang.org/go/cue"
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit/davit/manifest"
 )
@@ -70,7 +71,8 @@ func objectsIn(item cue.Value) ([]manifest.Object, []string, error) {
 	return objects, warnings, err
 }
 
-// translateActions adds davit's annotation for each of Timoni's, unless the module has set it itself.
+// translateActions adds davit's annotation for each of Timoni's actions, unless the module has set it itself.
+// Timoni documents them as annotations, and obeys them as labels too.
 func translateActions(obj manifest.Object) {
 	for _, action := range []struct{ name, when, annotation, value string }{
 		{"prune", "disabled", manifest.AnnotationPrune, "keep"},
@@ -78,10 +80,9 @@ func translateActions(obj manifest.Object) {
 		{"one-off", "enabled", manifest.AnnotationCreateOnly, "true"},
 		{"wait", "disabled", manifest.AnnotationWait, "skip"},
 	} {
-		annotations := obj.GetAnnotations()
-		if _, set := annotations[action.annotation]; !set && strings.EqualFold(annotations["action.timoni.sh/"+action.name], action.when) {
-			annotations[action.annotation] = action.value
-			obj.SetAnnotations(annotations)
+		key, annotations := "action.timoni.sh/"+action.name, obj.GetAnnotations()
+		if strings.EqualFold(annotations[key], action.when) || strings.EqualFold(obj.GetLabels()[key], action.when) {
+			obj.SetAnnotations(labels.Merge(labels.Set{action.annotation: action.value}, annotations))
 		}
 	}
 }

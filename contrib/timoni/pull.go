@@ -42,12 +42,13 @@ func pull(ctx context.Context, location string, o options) (*contents, error) {
 	}
 
 	// The vendored schemas and the module's own files come in separate layers of one tree.
+	layers, err := artifact.Content(layerMediaType)
+	if err != nil {
+		return nil, invalid(err)
+	}
 	files := archive.Files{}
 	var reader archive.Reader
-	for _, layer := range artifact.Layers {
-		if layer.MediaType != layerMediaType {
-			continue
-		}
+	for _, layer := range layers {
 		data, err := repo.Layer(ctx, layer, o.cache)
 		if err != nil {
 			return nil, err

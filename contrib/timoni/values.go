@@ -3,10 +3,12 @@ package timoni
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"cuelang.org/go/cue"
 	"cuelang.org/go/cue/cuecontext"
@@ -16,9 +18,17 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
+// maxValuesBytes is the limit that package manifest sets for a file of values.
+const maxValuesBytes = 16 << 20
+
 // ReadValues reads a values file as the timoni command takes it. See [ParseValues].
 func ReadValues(path string) (manifest.Values, error) {
-	data, err := os.ReadFile(path)
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, errors.Wrap(err, "read values")
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(io.LimitReader(f, maxValuesBytes+1))
 	if err != nil {
 		return nil, errors.Wrap(err, "read values")
 	}
@@ -35,6 +45,9 @@ func ParseValues(name string, data []byte) (manifest.Values, error) {
 			return inner, err
 		}
 		return vals, err
+	}
+	if len(data) > maxValuesBytes {
+		return nil, invalid(errors.Errorf("%s: over the limit of %d MiB", name, maxValuesBytes>>20))
 	}
 	value, err := valuesIn(cuecontext.New(), name, data)
 	if err == nil {
@@ -94,8 +107,8 @@ func overlay(defaults cue.Value, given manifest.Values) (string, error) {
 			source, err = overlay(known[key], inner)
 		default:
 			var data []byte
-			data, err = json.Marshal(value) // JSON is CUE
-			source = string(data)
+			data, err = json.Marshal(value)
+			source = strings.ReplaceAll(string(data), "\ufeff", `\ufeff`) // but for a raw byte order mark, JSON is CUE
 		}
 		if err != nil {
 			return "", err
@@ -128,6 +141,9 @@ func export(v cue.Value) (any, error) {
 		return out, err
 	case cue.BytesKind:
 		data, err := v.Bytes()
+		if !utf8.Valid(data) { // JSON would replace them without a word
+			return nil, errors.Errorf("%s: %s: the bytes are not UTF-8: encode them in base64", originOf(v), v.Path())
+		}
 		return string(data), err
 	case cue.IntKind:
 		n, err := v.Int64()

@@ -2,15 +2,17 @@
 package oci
 
 import (
-	"context"
+	"bytes"
+	"io"
+	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/pkg/errors"
-	"oras.land/oras-go/v2/registry/remote/auth"
-	"oras.land/oras-go/v2/registry/remote/credentials"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"oras.land/oras-go/v2/registry/remote/retry"
+
+	"github.com/davit/davit/contrib/internal/archive"
 )
 
 // Access says how to reach a server. The zero value uses HTTPS and Docker's credentials.
@@ -22,43 +24,46 @@ type Access struct {
 	Transport http.RoundTripper
 }
 
-// RoundTripper returns a transport that retries passing failures, and a function that closes its connections.
+// RoundTripper returns a transport that retries passing failures and refuses a reply over [archive.MaxSize],
+// and a function that closes its connections.
 func (a Access) RoundTripper() (http.RoundTripper, func()) {
-	if a.Transport != nil {
-		return retry.NewTransport(a.Transport), func() {}
-	}
-	// A transport of our own, so that no idle connection outlives the pull.
-	own := &http.Transport{
-		Proxy:                 http.ProxyFromEnvironment,
-		ForceAttemptHTTP2:     true,
-		TLSHandshakeTimeout:   30 * time.Second,
-		ResponseHeaderTimeout: time.Minute,
-	}
-	return retry.NewTransport(own), own.CloseIdleConnections
-}
-
-func (a Access) credential(host string) auth.CredentialFunc {
-	switch {
-	case a.Username != "":
-		return auth.StaticCredential(host, auth.Credential{Username: a.Username, Password: a.Password})
-	case a.Password != "":
-		return auth.StaticCredential(host, auth.Credential{AccessToken: a.Password})
-	}
-	// Docker's configuration is read only when a registry asks who is calling.
-	return func(ctx context.Context, host string) (auth.Credential, error) {
-		store, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
-		if err != nil {
-			if !hasDockerConfigDir() {
-				return auth.EmptyCredential, nil
-			}
-			return auth.EmptyCredential, errors.Wrap(err, "read Docker's credentials")
+	base, closeIdle := a.Transport, func() {}
+	if base == nil {
+		// A transport of our own, so that no idle connection outlives the pull.
+		own := &http.Transport{
+			Proxy:                 http.ProxyFromEnvironment,
+			DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			ForceAttemptHTTP2:     true,
+			TLSHandshakeTimeout:   30 * time.Second,
+			ResponseHeaderTimeout: time.Minute,
 		}
-		return credentials.Credential(store)(ctx, host)
+		base, closeIdle = own, own.CloseIdleConnections
 	}
+	policy := &retry.GenericPolicy{Retryable: passing, Backoff: retry.DefaultBackoff, MaxWait: 10 * time.Second, MaxRetry: 5}
+	return &retry.Transport{Base: whole{base}, Policy: func() retry.Policy { return policy }}, closeIdle
 }
 
-// hasDockerConfigDir is false for a process with no home, as in many containers, which can still pull anonymously.
-func hasDockerConfigDir() bool {
-	_, err := os.UserHomeDir()
-	return err == nil || os.Getenv("DOCKER_CONFIG") != ""
+// passing adds the ways to lose a connection that oras does not know.
+func passing(resp *http.Response, err error) (bool, error) {
+	if errors.Is(err, io.EOF) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) {
+		return true, nil
+	}
+	return retry.DefaultPredicate(resp, err)
+}
+
+// whole reads each reply to its end, so that one that is cut short is retried like one that never came.
+type whole struct{ next http.RoundTripper }
+
+func (w whole) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := w.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	data, err := archive.ReadAll(resp.Body)
+	_ = resp.Body.Close()
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(data))
+	return resp, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -14,14 +15,21 @@ import (
 	"oras.land/oras-go/v2/registry/remote/errcode"
 
 	"github.com/davit/davit/contrib/internal/archive"
+	"github.com/davit/davit/contrib/internal/hide"
 )
 
 // Scheme starts the location of an artifact.
 const Scheme = "oci://"
 
-const maxManifestSize = 4 << 20
+const (
+	// maxManifestSize is what the distribution specification asks every client to take.
+	maxManifestSize = 4 << 20
+	// A registry may serve as few as 100 tags a page. These two end a listing that has no end.
+	maxTagPages = 5000
+	maxTagBytes = 16 << 20
+)
 
-// Repository is a connection to one repository.
+// Repository is a connection to one repository. It is not for concurrent use.
 type Repository struct {
 	// Reference is the digest, or else the tag, that the location named. It may be empty.
 	Reference string
@@ -29,6 +37,8 @@ type Repository struct {
 	Close func()
 
 	remote *remote.Repository
+	// loginErr says why Docker's credentials could not be read. That matters only if the registry needs them.
+	loginErr error
 }
 
 // Artifact is a manifest and its digest.
@@ -39,7 +49,7 @@ type Artifact struct {
 
 // Open takes oci://host/name, with an optional :tag and @digest. It makes no request.
 func Open(location string, access Access) (*Repository, error) {
-	if Redact(location) != location {
+	if hide.Login(location) != location {
 		return nil, errors.New("give credentials as an option, not in the address")
 	}
 	repo, err := remote.NewRepository(strings.TrimSuffix(strings.TrimPrefix(location, Scheme), "/"))
@@ -47,41 +57,53 @@ func Open(location string, access Access) (*Repository, error) {
 		return nil, errors.Wrap(err, "want oci://HOST/NAME[:TAG][@DIGEST]")
 	}
 	transport, closeIdle := access.RoundTripper()
-	repo.PlainHTTP = access.PlainHTTP
+	r := &Repository{Reference: repo.Reference.Reference, Close: closeIdle, remote: repo}
+	repo.PlainHTTP, repo.TagListMaxPages = access.PlainHTTP, maxTagPages
 	repo.Client = &auth.Client{
 		Client:     &http.Client{Transport: transport},
 		Header:     http.Header{"User-Agent": {"davit"}},
-		Credential: access.credential(repo.Reference.Registry),
+		Credential: r.credential(access),
 		Cache:      auth.NewCache(),
 	}
-	return &Repository{Reference: repo.Reference.Reference, Close: closeIdle, remote: repo}, nil
+	return r, nil
 }
 
-// Redact returns a location without the user and password that it may hold.
-func Redact(location string) string {
-	scheme, rest, ok := strings.Cut(location, "://")
-	if !ok {
-		return location
+func (r *Repository) credential(a Access) auth.CredentialFunc {
+	switch host := r.remote.Reference.Registry; {
+	case a.Username != "":
+		return auth.StaticCredential(host, auth.Credential{Username: a.Username, Password: a.Password})
+	case a.Password != "":
+		return auth.StaticCredential(host, auth.Credential{AccessToken: a.Password})
 	}
-	host, _, _ := strings.Cut(rest, "/")
-	return scheme + "://" + rest[strings.LastIndex(host, "@")+1:]
+	// Public registries ask who is calling too, and are content with nobody.
+	return func(ctx context.Context, host string) (credential auth.Credential, _ error) {
+		credential, r.loginErr = dockerCredential(ctx, host)
+		return credential, ctx.Err()
+	}
 }
 
 // Tags lists the repository's tags.
 func (r *Repository) Tags(ctx context.Context) ([]string, error) {
 	var all []string
+	size := 0
 	err := r.remote.Tags(ctx, "", func(page []string) error {
+		for _, tag := range page {
+			size += len(tag) + len(`"",`)
+		}
+		if size > maxTagBytes {
+			return errors.Errorf("the tags are over the limit of %d MiB: ask for an exact version", maxTagBytes>>20)
+		}
 		all = append(all, page...)
 		return nil
 	})
-	return all, errors.Wrap(explain(err), "list versions")
+	return all, errors.Wrap(r.explain(err), "list versions")
 }
 
 // Artifact fetches the manifest with the given tag or digest.
 func (r *Repository) Artifact(ctx context.Context, reference string) (*Artifact, error) {
 	desc, body, err := r.remote.FetchReference(ctx, reference)
 	if err != nil {
-		return nil, explain(err)
+		return nil, r.explain(err)
 	}
 	defer func() { _ = body.Close() }()
 	if desc.Size > maxManifestSize {
@@ -98,33 +120,53 @@ func (r *Repository) Artifact(ctx context.Context, reference string) (*Artifact,
 	return artifact, nil
 }
 
+// Content returns the layers that have one of the media types, unless together they are over [archive.MaxSize].
+func (a *Artifact) Content(mediaTypes ...string) ([]ocispec.Descriptor, error) {
+	var layers []ocispec.Descriptor
+	room := int64(archive.MaxSize)
+	for _, layer := range a.Layers {
+		if !slices.Contains(mediaTypes, layer.MediaType) {
+			continue
+		}
+		if room -= max(layer.Size, 0); room < 0 {
+			return nil, archive.ErrTooLarge
+		}
+		layers = append(layers, layer)
+	}
+	if len(layers) == 0 {
+		return nil, errors.Errorf("the artifact has no layer of type %s", mediaTypes[0])
+	}
+	return layers, nil
+}
+
 // Layer fetches a layer, from cache if it is there and intact.
 func (r *Repository) Layer(ctx context.Context, layer ocispec.Descriptor, cache Cache) ([]byte, error) {
 	// The digest becomes a file name.
 	if err := layer.Digest.Validate(); err != nil {
 		return nil, errors.Wrapf(err, "layer %q", layer.Digest)
 	}
-	if layer.Size > archive.MaxSize {
-		return nil, errors.Wrapf(archive.ErrTooLarge, "layer %s", layer.Digest)
-	}
 	if data, ok := cache.get(layer); ok {
 		return data, nil
 	}
 	data, err := content.FetchAll(ctx, r.remote.Blobs(), layer)
 	if err != nil {
-		return nil, errors.Wrapf(explain(err), "layer %s", layer.Digest)
+		return nil, errors.Wrapf(r.explain(err), "layer %s", layer.Digest)
 	}
 	cache.put(layer, data)
 	return data, nil
 }
 
 // explain adds the remedy to the failures that have one.
-func explain(err error) error {
+func (r *Repository) explain(err error) error {
 	var response *errcode.ErrorResponse
-	switch {
-	case errors.Is(err, auth.ErrBasicCredentialNotFound),
-		errors.As(err, &response) && response.StatusCode == http.StatusUnauthorized:
-		return errors.Wrap(err, "not authorized (give valid credentials, or run docker login)")
+	// GitHub's registry answers 403, and does so to an outdated login even for a public artifact.
+	refused := errors.Is(err, auth.ErrBasicCredentialNotFound) || errors.As(err, &response) &&
+		(response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
+	switch err = hide.Queries(err); {
+	case refused && r.loginErr != nil:
+		return errors.Wrapf(err, "not authorized (cannot read Docker's credentials: %v)", r.loginErr)
+	case refused:
+		return errors.Wrap(err, "not authorized (check the name, give valid credentials, or renew or remove the docker login)")
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return errors.Wrap(err, "the registry does not use TLS (ask for plain HTTP if that is intended)")
 	}

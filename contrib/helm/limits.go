@@ -1,0 +1,93 @@
+package helm
+
+import (
+	"bytes"
+
+	"github.com/pkg/errors"
+	"go.yaml.in/yaml/v3"
+)
+
+// The limits on what is parsed whole, and on what a chart renders, which are those of package manifest.
+// That checks a release only once it is in memory.
+const (
+	maxTextBytes = 16 << 20
+	maxMarks     = 500_000
+	// maxRecordMarks is higher, because a record holds its manifest as text.
+	maxRecordMarks = 4 * maxMarks
+	maxObjects     = 50_000
+	maxDocuments   = 4 * maxObjects
+	maxWeight      = 5_000_000
+	mapWeight      = 8
+)
+
+func overLimit(limit int, what string) error {
+	return invalid(errors.Errorf("over the limit of %d %s", limit, what))
+}
+
+// marks counts the characters that can start a node of YAML or JSON, which bounds the memory to parse it.
+func marks(data []byte) (n int) {
+	for _, mark := range []byte(",:-[{?") {
+		n += bytes.Count(data, []byte{mark})
+	}
+	return n
+}
+
+// checkText refuses YAML or JSON that is too large to parse whole.
+func checkText(data []byte) error {
+	if len(data) > maxTextBytes {
+		return overLimit(maxTextBytes>>20, "MiB")
+	}
+	if marks(data) > maxMarks {
+		return overLimit(maxMarks, "punctuation marks")
+	}
+	return nil
+}
+
+// aliased returns about how many bytes the aliases in YAML stand for, or any number over maxTextBytes.
+// Helm's loader writes them all out. What is wrong with malformed YAML is left for it to say.
+func aliased(data []byte) (total int) {
+	if !bytes.Contains(data, []byte("&")) || !bytes.Contains(data, []byte("*")) {
+		return 0
+	}
+	const nodeBytes = maxTextBytes / maxMarks
+	sizes := map[*yaml.Node]int{}
+	var measure func(*yaml.Node) int
+	measure = func(node *yaml.Node) int {
+		if node.Alias != nil {
+			total = min(total+sizes[node.Alias], maxTextBytes+1)
+			return sizes[node.Alias]
+		}
+		size := nodeBytes + len(node.Value)
+		for _, child := range node.Content {
+			size = min(size+measure(child), maxTextBytes+1)
+		}
+		if node.Anchor != "" {
+			sizes[node] = size
+		}
+		return size
+	}
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if decoder.Decode(&document) != nil {
+			return total
+		}
+		measure(&document)
+	}
+}
+
+// weigh counts the keys and values in value, a map as mapWeight.
+func weigh(value any) int {
+	weight := 1
+	switch value := value.(type) {
+	case table:
+		weight = mapWeight
+		for _, inner := range value {
+			weight += 1 + weigh(inner)
+		}
+	case []any:
+		for _, inner := range value {
+			weight += weigh(inner)
+		}
+	}
+	return weight
+}

@@ -1,0 +1,47 @@
+package helm
+
+import (
+	"encoding/base64"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/davit/davit/manifest"
+)
+
+func TestInputPastALimit(t *testing.T) {
+	t.Parallel()
+	half := "#" + strings.Repeat(",", maxMarks/2)
+	for want, files := range map[string]map[string]string{
+		"values.yaml: over the limit of 16 MiB":                  {"values.yaml": strings.Repeat(" ", maxTextBytes+1)},
+		"charts/sub: values.yaml: over the limit of 500000":      {"values.yaml": half, "charts/sub/values.yaml": half},
+		"values.yaml: over the limit of 16 MiB added by aliases": {"values.yaml": "a: &a " + strings.Repeat("x", 1<<20) + "\nb: &b [*a, *a, *a, *a]\nc: [*b, *b, *b, *b]"},
+		"values.schema.json: over the limit of 500000":           {"values.schema.json": half + half + half},
+		"templates/a.yaml: over the limit of 200000 documents":   {"templates/a.yaml": strings.Repeat("\n---", maxDocuments+1)},
+	} {
+		fsys := fstest.MapFS{chartFile: {Data: []byte("{apiVersion: v2, name: app, version: 1.0.0}")}}
+		for name, text := range files {
+			fsys[name] = &fstest.MapFile{Data: []byte(text)}
+		}
+		_, err := FS(fsys, ".").Render(t.Context(), manifest.Input{Name: "web", Namespace: "shop"})
+		require.ErrorIs(t, err, manifest.ErrInvalid)
+		assert.ErrorContains(t, err, want)
+	}
+
+	_, err := decodeRecord(base64.StdEncoding.EncodeToString([]byte(strings.Repeat("[", maxRecordMarks+1))))
+	assert.ErrorContains(t, err, "over the limit")
+}
+
+func TestDocumentsShareTheLimits(t *testing.T) {
+	t.Parallel()
+	const object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
+	var many, heavy output
+	many.used.objects, heavy.used.weight = maxObjects-1, maxWeight-30
+	for want, out := range map[string]*output{"50000 objects": &many, "5000000 values": &heavy} {
+		require.NoError(t, out.addTemplate("a.yaml", object))
+		assert.ErrorContains(t, out.addTemplate("b.yaml", object), want)
+	}
+}
