@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/pkg/errors"
 
@@ -66,7 +67,7 @@ func (d *Driver) Put(ctx context.Context, e storage.Entry) (string, error) {
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`
 		args = d.args(e.Key, version, e.Data, url.PathEscape(d.prefix), url.PathEscape(e.Key.Bucket), url.PathEscape(e.Key.Name))
 	}
-	result, err := d.pool.Exec(ctx, sql, args...)
+	result, err := d.write(ctx, sql, args...)
 	if err != nil {
 		return "", failure(ctx, err, "write "+e.Key.String())
 	}
@@ -81,7 +82,7 @@ func (d *Driver) Delete(ctx context.Context, key storage.Key, version string) er
 	if err := key.Validate(); err != nil {
 		return err
 	}
-	result, err := d.pool.Exec(ctx, `DELETE FROM davit_entries`+whereKey+` AND $4::text IN ('', version)`,
+	result, err := d.write(ctx, `DELETE FROM davit_entries`+whereKey+` AND $4::text IN ('', version)`,
 		d.args(key, url.PathEscape(version))...)
 	if err != nil || result.RowsAffected() > 0 {
 		return failure(ctx, err, "delete "+key.String())
@@ -115,6 +116,16 @@ func (d *Driver) List(ctx context.Context, q storage.Query) ([]storage.Entry, er
 		return e, err
 	})
 	return entries, failure(ctx, err, "list bucket "+url.PathEscape(q.Bucket))
+}
+
+func (d *Driver) write(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	result, err := d.pool.Exec(ctx, sql, args...)
+	// After a failover the connections may lead to what is now a standby, for as long as the pool keeps them.
+	var refusal *pgconn.PgError
+	if d.ownsPool && errors.As(err, &refusal) && refusal.Code == readOnlyTransaction {
+		d.pool.Reset()
+	}
+	return result, err
 }
 
 // args returns the parameters of whereKey, and then more.

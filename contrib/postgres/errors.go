@@ -14,6 +14,11 @@ import (
 	"github.com/davit/davit/storage"
 )
 
+const (
+	protocolViolation   = "08P01"
+	readOnlyTransaction = "25006"
+)
+
 // failure names the action that err, which may be nil, ended, and marks it if it is passing.
 func failure(ctx context.Context, err error, action string) error {
 	switch {
@@ -33,6 +38,11 @@ func passing(err error) bool {
 		network *net.OpError
 	)
 	switch {
+	case errors.As(err, &server) && server.Code == protocolViolation:
+		// PgBouncer gives this code to all its own errors, so only their words tell a refusal from an outage.
+		return !slices.ContainsFunc([]string{
+			"authentication failed", "login rejected", "not allowed", "no such ", "unsupported ", "SSL required",
+		}, func(words string) bool { return strings.Contains(server.Message, words) })
 	case errors.As(err, &server):
 		const connectionException = "08"
 		return strings.HasPrefix(server.Code, connectionException) || slices.Contains([]string{

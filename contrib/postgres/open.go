@@ -59,6 +59,10 @@ func Open(ctx context.Context, url string, opts ...Option) (*Driver, error) {
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
 	}
+	// Named statements, pgx's default, fail behind a pooler that does not track them. This takes no more round trips.
+	if !strings.Contains(url, "default_query_exec_mode=") {
+		conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, failure(ctx, err, "connect")

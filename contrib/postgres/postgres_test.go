@@ -178,6 +178,35 @@ func TestRestart(t *testing.T) {
 	}
 }
 
+func TestLeavesNothingInTheSession(t *testing.T) {
+	t.Parallel()
+	url := servers.Postgres(t).URL("")
+	// A pooler that hands the session to another client has the same effect as this trigger.
+	admin := newPool(t, url+"&search_path=pooled")
+	exec(t, admin, "DROP SCHEMA IF EXISTS pooled CASCADE; CREATE SCHEMA pooled")
+	d := open(t, url+"&search_path=pooled&pool_max_conns=1")
+	exec(t, admin, `CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'DEALLOCATE ALL'; RETURN NULL; END $$;
+		CREATE TRIGGER forget AFTER INSERT ON davit_entries EXECUTE FUNCTION forget()`)
+	for range 2 {
+		_, err := d.Put(t.Context(), storage.Entry{Key: key})
+		require.NoError(t, err)
+		require.NoError(t, d.Delete(t.Context(), key, ""))
+	}
+}
+
+func TestConnectionsToAStandbyAreDropped(t *testing.T) {
+	t.Parallel()
+	url := servers.Postgres(t).URL(t.Name())
+	open(t, url)
+	admin := newPool(t, servers.Postgres(t).URL(""))
+	exec(t, admin, "DROP ROLE IF EXISTS moved; CREATE ROLE moved SUPERUSER LOGIN PASSWORD '"+servers.Postgres(t).Password+"'; "+
+		"ALTER ROLE moved SET default_transaction_read_only = on")
+	d := open(t, strings.Replace(url, "davit:", "moved:", 1))
+	exec(t, admin, "ALTER ROLE moved RESET ALL") // new connections reach the primary
+	require.ErrorContains(t, d.Delete(t.Context(), key, ""), "read-only")
+	assert.ErrorIs(t, d.Delete(t.Context(), key, ""), storage.ErrNotFound)
+}
+
 func TestErrorsHideThePassword(t *testing.T) {
 	t.Parallel()
 	_, rest, _ := strings.Cut(servers.Postgres(t).URL(""), "@")
