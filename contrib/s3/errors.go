@@ -40,11 +40,12 @@ func passing(err error) bool {
 	switch r := response(err); r.StatusCode {
 	case 0:
 		return lostConnection(err)
-	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+	case http.StatusConflict, // another conditional request for the key was under way
+		http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
 	default:
-		return r.Code == "ConditionalRequestConflict" || r.Code == "OperationAborted" || r.Code == "SlowDown" || r.Code == "RequestTimeout"
+		return r.Code == "SlowDown" || r.Code == "RequestTimeout"
 	}
 }
 

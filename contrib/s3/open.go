@@ -67,7 +67,15 @@ func Open(ctx context.Context, url string, opts ...Option) (*Driver, error) {
 
 // check reads before it writes, because some servers create a missing bucket on the first write.
 func (d *Driver) check(ctx context.Context) error {
-	if _, err := d.listObjects(ctx, storage.Query{Bucket: "probe"}); err != nil {
+	_, err := d.listObjects(ctx, storage.Query{Bucket: "probe"})
+	if response(err).Region != "" {
+		// Without the right to ask for a bucket's region, the client learns it only from a refusal.
+		_, err = d.listObjects(ctx, storage.Query{Bucket: "probe"})
+	}
+	if r := response(err); r.Region != "" && r.StatusCode == http.StatusMovedPermanently {
+		err = errors.Wrapf(err, "the bucket is in the region %q", r.Region)
+	}
+	if err != nil {
 		return d.failure(ctx, err, "list")
 	}
 	if err := d.verify(ctx); response(err).Code != minio.AccessDenied {

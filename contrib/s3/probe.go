@@ -10,7 +10,7 @@ import (
 	"github.com/pkg/errors"
 )
 
-// ErrNoConditions means that the server ignores a condition on PUT or DELETE. On such a server two runs could
+// ErrNoConditions means that the server ignores or misjudges a condition on PUT or DELETE. On such a server two runs could
 // hold one release's lock, so the driver does not use it.
 var ErrNoConditions = errors.New("the server does not honour conditional writes")
 
@@ -52,6 +52,12 @@ func (d *Driver) probe(ctx context.Context, object string) (err error) {
 	}{
 		{"If-None-Match on PUT", false, func() error { return put("") }},
 		{"If-Match on PUT", false, func() error { return put(other) }},
+		// Some servers refuse every quoted ETag. On them a lock could be taken but never renewed.
+		{"If-Match on PUT with the object's own ETag", true, func() error {
+			next, err := d.put(ctx, object, []byte(rand.Text()), etag)
+			other, etag = etag, next
+			return err
+		}},
 		{"If-Match on DELETE", false, func() error { return d.remove(ctx, object, other) }},
 		{"If-Match on DELETE", true, func() error { return d.remove(ctx, object, etag) }},
 		{"If-Match on PUT to an absent object", false, func() error { return put(etag) }},

@@ -151,6 +151,42 @@ func TestRefusesAServerThatIgnoresConditions(t *testing.T) {
 	}
 }
 
+func TestRefusesAServerThatMatchesNoETag(t *testing.T) {
+	t.Parallel()
+	_, err := s3.Open(t.Context(), proxy(t, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodPut && r.Header.Get("If-Match") != "" {
+			r.Header.Set("If-Match", `"another"`)
+		}
+		return false
+	}))
+	require.ErrorIs(t, err, s3.ErrNoConditions)
+	assert.ErrorContains(t, err, "own ETag")
+	assert.Empty(t, objects(t, t.Name()))
+}
+
+// It is not parallel, because it hides the user's own region.
+func TestRegionOfTheBucket(t *testing.T) {
+	t.Setenv("AWS_REGION", "")
+	t.Setenv("AWS_DEFAULT_REGION", "")
+	elsewhere := func(status int, code string) string {
+		return proxy(t, func(w http.ResponseWriter, r *http.Request) bool {
+			switch {
+			case r.URL.Query().Has("location"):
+				refuse(w, http.StatusForbidden, "AccessDenied")
+			case strings.Contains(r.Header.Get("Authorization"), "/eu-west-1/"):
+				return false
+			default:
+				w.Header().Set("X-Amz-Bucket-Region", "eu-west-1")
+				refuse(w, status, code)
+			}
+			return true
+		})
+	}
+	open(t, strings.TrimSuffix(elsewhere(http.StatusBadRequest, "AuthorizationHeaderMalformed"), "&region=us-east-1"))
+	_, err := s3.Open(t.Context(), elsewhere(http.StatusMovedPermanently, "PermanentRedirect"))
+	assert.ErrorContains(t, err, `the bucket is in the region "eu-west-1"`)
+}
+
 func TestAReaderIsCheckedAtItsFirstWrite(t *testing.T) {
 	t.Parallel()
 	var mayWrite atomic.Bool
@@ -199,8 +235,14 @@ func TestFailures(t *testing.T) {
 		"racing write":    {status(409, "ConditionalRequestConflict"), true},
 		"lost connection": {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, true},
 		"gateway's 404":   {http.NotFound, true},
-		"forbidden":       {status(403, "AccessDenied"), false},
-		"bucket gone":     {status(404, "NoSuchBucket"), false},
+		"404 in XHTML": {func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/xhtml+xml")
+			w.WriteHeader(http.StatusNotFound)
+			_, _ = fmt.Fprint(w, "<html>No route</html>")
+		}, true},
+		"bare conflict": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusConflict) }, true},
+		"forbidden":     {status(403, "AccessDenied"), false},
+		"bucket gone":   {status(404, "NoSuchBucket"), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

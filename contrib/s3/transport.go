@@ -1,14 +1,19 @@
 package s3
 
 import (
+	"bytes"
 	"context"
+	"encoding/xml"
+	"io"
 	"net/http"
-	"strings"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/storage"
 )
+
+const maxErrorSize = 64 << 10
 
 // deleteCondition is the context key of a DELETE's If-Match header, for which minio-go has no option.
 type deleteCondition struct{}
@@ -28,10 +33,16 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		req.Header.Set("If-Match", etag)
 	}
 	resp, err := t.next.RoundTrip(req)
+	if err != nil || resp.StatusCode != http.StatusNotFound {
+		return resp, err
+	}
 	// minio-go takes any 404 for a missing object, even the page of a gateway that has lost its route.
-	if err == nil && resp.StatusCode == http.StatusNotFound && !strings.Contains(resp.Header.Get("Content-Type"), "xml") {
-		_ = resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorSize))
+	_ = resp.Body.Close()
+	var answer minio.ErrorResponse
+	if err != nil || xml.Unmarshal(body, &answer) != nil || answer.Code == "" {
 		return nil, errors.Wrap(storage.ErrUnavailable, "the answer is a 404 that is not from an S3 server")
 	}
-	return resp, err
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
 }
