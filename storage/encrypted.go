@@ -10,8 +10,11 @@ import (
 	"github.com/davit/davit/internal/retry"
 )
 
-// encryptedPrefix starts the data of every encrypted entry, whatever the cipher.
-const encryptedPrefix = "davit-encrypted-1\n"
+const (
+	// encryptedMark starts the data of every encrypted entry, whatever the cipher and the format.
+	encryptedMark   = "davit-encrypted-"
+	encryptedPrefix = encryptedMark + "1\n"
+)
 
 // ErrDecrypt means that an entry exists but cannot be read: it was written with another key or without
 // encryption, or it was altered.
@@ -39,7 +42,17 @@ type encrypted struct {
 	cipher Cipher
 }
 
+func (d *encrypted) begin(ctx context.Context, subject interface{ Validate() error }) error {
+	if d.driver == nil || d.cipher == nil {
+		return errors.New("encrypted storage needs a driver and a cipher, and one is nil")
+	}
+	return begin(ctx, subject)
+}
+
 func (d *encrypted) Get(ctx context.Context, key Key) (Entry, error) {
+	if err := d.begin(ctx, key); err != nil {
+		return Entry{}, err
+	}
 	e, err := d.driver.Get(ctx, key)
 	if err != nil {
 		return Entry{}, err
@@ -51,7 +64,7 @@ func (d *encrypted) Get(ctx context.Context, key Key) (Entry, error) {
 }
 
 func (d *encrypted) Put(ctx context.Context, e Entry) (string, error) {
-	if err := begin(ctx, e.Key); err != nil {
+	if err := d.begin(ctx, e.Key); err != nil {
 		return "", err
 	}
 	sealed, err := d.cipher.Encrypt(ctx, e.Data, []byte(e.Key.String()))
@@ -63,10 +76,16 @@ func (d *encrypted) Put(ctx context.Context, e Entry) (string, error) {
 }
 
 func (d *encrypted) Delete(ctx context.Context, key Key, version string) error {
+	if err := d.begin(ctx, key); err != nil {
+		return err
+	}
 	return d.driver.Delete(ctx, key, version)
 }
 
 func (d *encrypted) List(ctx context.Context, q Query) ([]Entry, error) {
+	if err := d.begin(ctx, q); err != nil {
+		return nil, err
+	}
 	entries, err := d.driver.List(ctx, q)
 	if err != nil {
 		return nil, err
@@ -84,7 +103,11 @@ func (d *encrypted) List(ctx context.Context, q Query) ([]Entry, error) {
 func (d *encrypted) open(ctx context.Context, key Key, data []byte) ([]byte, error) {
 	sealed, ok := bytes.CutPrefix(data, []byte(encryptedPrefix))
 	if !ok {
-		return nil, errors.Wrap(mark(ErrDecrypt, errors.New("it was stored without encryption")), key.String())
+		cause := "it was stored without encryption"
+		if bytes.HasPrefix(data, []byte(encryptedMark)) {
+			cause = "it is of a newer format, or damaged"
+		}
+		return nil, errors.Wrap(mark(ErrDecrypt, errors.New(cause)), key.String())
 	}
 	data, err := d.cipher.Decrypt(ctx, sealed, []byte(key.String()))
 	if err == nil {

@@ -73,6 +73,7 @@ func TestUnreadableEntries(t *testing.T) {
 	}
 	unreadable(key, stored.Data, cipherOf(t, 2), "wrong key")
 	unreadable(key, []byte("hunter2"), cipherOf(t, 1), "without encryption")
+	unreadable(key, []byte("davit-encrypted-2\nhunter2"), cipherOf(t, 1), "newer format")
 	unreadable(head("other"), stored.Data, cipherOf(t, 1), "moved")
 	unreadable(storage.Key{Namespace: "shop", Bucket: "releasesw", Name: "eb"}, stored.Data, cipherOf(t, 1), "moved")
 	for i := range stored.Data {
@@ -112,6 +113,18 @@ func TestCipherFailures(t *testing.T) {
 			noVerdict(t, err, cause.Error())
 			assert.Equal(t, passing, errors.Is(err, storage.ErrUnavailable))
 			assert.False(t, apierrors.IsNotFound(err))
+		}
+	}
+}
+
+func TestEncryptedWithoutItsParts(t *testing.T) {
+	ctx, key := t.Context(), head("shop")
+	for _, d := range []storage.Driver{storage.Encrypted(nil, cipherOf(t, 1)), storage.Encrypted(storage.Memory(), nil)} {
+		_, errGet := d.Get(ctx, key)
+		_, errPut := d.Put(ctx, storage.Entry{Key: key})
+		_, errList := d.List(ctx, storage.Query{Bucket: key.Bucket})
+		for _, err := range []error{errGet, errPut, errList, d.Delete(ctx, key, "")} {
+			noVerdict(t, err, "is nil")
 		}
 	}
 }

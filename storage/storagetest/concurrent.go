@@ -20,7 +20,7 @@ const (
 	callsOfEach = 5
 )
 
-// everyRound runs f on many keys at once, because some stores make a writer that meets another wait a second.
+// everyRound runs f on many keys at once, because some stores make a writer that meets another wait for seconds.
 func everyRound(f func(context.Context, *subject, int) error) func(context.Context, *subject) error {
 	return func(ctx context.Context, s *subject) error {
 		return first(together(rounds, func(round int) error { return f(ctx, s, round) })...)
@@ -44,33 +44,27 @@ func together(n int, f func(int) error) []error {
 
 // checkRaces has all writers make the same conditional call, with the same data. Only one may succeed.
 func checkRaces(ctx context.Context, s *subject, round int) error {
-	e := storage.Entry{Key: s.key("entry-" + strconv.Itoa(round)), Data: []byte("same")}
-	put := func(int) error {
+	races := []string{"create", "replace", "delete"}
+	return first(together(len(races), func(i int) error {
+		err := s.race(ctx, races[i], s.key(races[i]+"-"+strconv.Itoa(round)))
+		return errors.Wrapf(err, "a race to %s one entry", races[i])
+	})...)
+}
+
+func (s *subject) race(ctx context.Context, what string, key storage.Key) (err error) {
+	e := storage.Entry{Key: key, Data: []byte("same")}
+	if what != "create" {
+		if e, err = s.write(ctx, key, "same", ""); err != nil {
+			return err
+		}
+	}
+	if what == "delete" {
+		return oneWinner(together(writers, func(int) error { return s.driver.Delete(ctx, key, e.Version) }), storage.ErrNotFound)
+	}
+	return oneWinner(together(writers, func(int) error {
 		_, err := s.put(ctx, e)
 		return err
-	}
-	for _, race := range []struct {
-		what  string
-		call  func(int) error
-		loser error
-	}{
-		{"create", put, storage.ErrConflict},
-		{"replace", put, storage.ErrConflict},
-		{"delete", func(int) error { return s.driver.Delete(ctx, e.Key, e.Version) }, storage.ErrNotFound},
-	} {
-		if err := oneWinner(together(writers, race.call), race.loser); err != nil {
-			return errors.Wrapf(err, "a race to %s one entry", race.what)
-		}
-		now, err := s.driver.Get(ctx, e.Key)
-		if errors.Is(err, storage.ErrNotFound) {
-			break
-		}
-		if err != nil {
-			return errors.Wrap(err, "Get")
-		}
-		e.Version = now.Version
-	}
-	return nil
+	}), storage.ErrConflict)
 }
 
 func oneWinner(errs []error, loser error) error {
