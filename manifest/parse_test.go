@@ -245,6 +245,7 @@ func TestJSONErrors(t *testing.T) {
 		"{\n\"a\": 1,\n\"a\": 2}":         `f.json:3: the key "a" repeats line 2`,
 		"{\n\"a\": \"b\"\n\"c\": 1\n}":    "f.json:3: broken JSON: unexpected character after object key:value pair",
 		"{\n\"a\": 1 // one\n}":           "f.json:2: broken JSON: unexpected character after object key:value pair",
+		"\n// note\n{\n\"a\": 1}":         "f.json:2: broken YAML: mapping values are not allowed in this context: remove the // comment",
 		"{}\n{}\n{\"a\":\n":               "f.json:3: broken JSON: unexpected end",
 		"{\"kind\": \"A\",\n\"a\":1e999}": "f.json:2: JSON cannot hold this number",
 	} {

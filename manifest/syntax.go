@@ -148,6 +148,9 @@ func yamlError(doc document, err error) error {
 	if pasted := firstLine(doc.text, 1, looksPasted); pasted > 0 && pasted <= max(line, 1) {
 		remedy = fmt.Sprintf("remove the no-break space or Markdown fence on line %d", doc.at(pasted).Line)
 	}
+	if bytes.HasPrefix(bytes.TrimSpace(doc.text), []byte("//")) {
+		line, remedy = firstLine(doc.text, 1, func(l []byte) bool { return bytes.Contains(l, []byte("//")) }), "remove the // comment"
+	}
 	return invalid(doc.at(line), "broken YAML: %s: %s", problem, remedy)
 }
 
