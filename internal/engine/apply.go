@@ -77,14 +77,12 @@ func (r *run) applyOnce(ctx context.Context, p *plan, s *step) error {
 	if err != nil {
 		return err
 	}
-	force := r.ForceConflicts
-	live, err := r.patch(ctx, s, types.ApplyPatchType, body, metav1.PatchOptions{FieldManager: r.manager, Force: &force})
+	live, err := r.patch(ctx, s, types.ApplyPatchType, body, r.applyOptions(r.ForceConflicts))
 	if conflicts := conflictsIn(err); len(conflicts) > 0 {
 		if slices.ContainsFunc(conflicts, func(c release.Conflict) bool { return !isHelper(c.Manager) && c.Manager != r.manager }) {
 			return conflictError(conflicts)
 		}
-		force = true
-		live, err = r.patch(ctx, s, types.ApplyPatchType, body, metav1.PatchOptions{FieldManager: r.manager, Force: &force})
+		live, err = r.patch(ctx, s, types.ApplyPatchType, body, r.applyOptions(true))
 	}
 	if err != nil {
 		return r.putRight(ctx, p, s, err)
@@ -97,6 +95,12 @@ func (r *run) applyOnce(ctx context.Context, p *plan, s *step) error {
 		return nil
 	}
 	return r.dropDisowned(ctx, s, fields.Split(before.ManagedFields, live.ManagedFields, r.manager))
+}
+
+// applyOptions turns field validation off, which spares the server a second parse of the body and loses nothing:
+// an apply always refuses unknown fields, and the rest of that check looks for repeated keys, which a map has not.
+func (r *run) applyOptions(force bool) metav1.PatchOptions {
+	return metav1.PatchOptions{FieldManager: r.manager, Force: &force, FieldValidation: metav1.FieldValidationIgnore}
 }
 
 // putRight returns errAgain if it could do something about a failed apply, and otherwise the failure.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/davit/davit/kube"
 )
@@ -41,6 +42,12 @@ func read[T any](ctx context.Context, r *run, gk schema.GroupKind, hint string, 
 		return none, nil
 	}
 	return v, err
+}
+
+// serverAtLeast reports whether the server is of Kubernetes 1.minor or later, or does not say.
+func (r *run) serverAtLeast(minor uint) bool {
+	v, err := utilversion.ParseGeneric(r.apis.Version.GitVersion)
+	return err != nil || v.Major() != 1 || v.Minor() >= minor
 }
 
 func conversionFailed(err error) bool {

@@ -64,11 +64,32 @@ func (l *liveState) unknown(all sought) sought {
 	return rest
 }
 
-// readLabelled lists the release's objects by their labels: one request for each kind and namespace of the
-// recorded objects. It needs no rendering, and so runs beside it. What it does not find is left for readRest.
-func (r *run) readLabelled(ctx context.Context, live *liveState, recorded sought) error {
+// worthListing reports whether a group of a release's objects is cheaper to list than to get. A label selector
+// spares the network, but the server still looks at every object of the kind, in the namespace or the cluster.
+func (r *run) worthListing(refs []kube.Ref, inRelease int) bool {
+	switch {
+	case inRelease <= fewObjects:
+		return false
+	case refs[0].Namespace != "" || len(refs) > fewObjects:
+		return true
+	}
+	// A GET makes the server decode all of a CRD's schema. Since 1.31 it has them decoded in the cache that it lists from.
+	return is(refs[0], kindCRD) && r.serverAtLeast(31)
+}
+
+// readRecorded reads the recorded objects, with one LIST by label for each kind and namespace unless they are few.
+// It needs no rendering, and so runs beside it. What it does not find is left for readRest.
+func (r *run) readRecorded(ctx context.Context, live *liveState, recorded sought) error {
+	var requests [][]kube.Ref
+	for _, refs := range recorded.groups() {
+		if r.worthListing(refs, len(recorded)) {
+			requests = append(requests, refs)
+		} else {
+			requests = slices.AppendSeq(requests, slices.Chunk(refs, 1))
+		}
+	}
 	selector := labels.Set{release.LabelName: r.key.Name, release.LabelNamespace: r.key.Namespace}.String()
-	return Each(ctx, r.Engine, recorded.groups(), func(refs []kube.Ref) error {
+	return Each(ctx, r.Engine, requests, func(refs []kube.Ref) error {
 		g, version := groupOf(refs[0]), recorded[refs[0]]
 		if len(refs) == 1 {
 			if m, err := r.getMeta(ctx, refs[0], version); err == nil {

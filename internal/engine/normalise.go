@@ -24,7 +24,10 @@ func normalise(o *object, source tree, key release.Key) (warnings []string, err 
 		delete(body, "status")
 	}
 	var sawNull bool
-	t, _ := clone(body, custom, &sawNull).(tree)
+	t := body
+	if !is(o.ref, kindCRD) || hasNull(body) { // a CRD can be megabytes, and nothing below changes its spec
+		t, _ = clone(body, custom, &sawNull).(tree)
+	}
 	o.hasNulls = custom && sawNull
 	t["metadata"] = clone(at(source, "metadata"), false, &sawNull)
 	t["apiVersion"] = o.resource.GroupVersion().String()

@@ -90,7 +90,8 @@ func withMetadata(encoded []byte, key, value string) []byte {
 // escapeForYAML escapes what JSON allows in a string but YAML refuses or folds: the server reads an apply as YAML.
 func escapeForYAML(data []byte) []byte {
 	unsafe := func(r rune) bool { return (r >= 0x7f && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff }
-	if !bytes.ContainsFunc(data, unsafe) {
+	has := func(first byte) bool { return bytes.IndexByte(data, first) >= 0 } // far quicker than decoding runes
+	if !slices.ContainsFunc([]byte{0x7f, 0xc2, 0xef}, has) || !bytes.ContainsFunc(data, unsafe) {
 		return data
 	}
 	var out bytes.Buffer

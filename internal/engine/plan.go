@@ -137,7 +137,7 @@ func (r *run) renderAndRead(ctx context.Context, p *plan, head *record.Head[reco
 				recorded[ref] = e.Version
 			}
 		}
-		return r.readLabelled(ctx, live, recorded)
+		return r.readRecorded(ctx, live, recorded)
 	})
 	if err := g.Wait(); err != nil {
 		return err

@@ -74,8 +74,8 @@ func (r *run) probe(ctx context.Context, p *plan, s *step) error {
 	if err != nil {
 		return err
 	}
-	force := true
-	options := metav1.PatchOptions{FieldManager: r.manager, Force: &force, DryRun: dryRun()}
+	options := r.applyOptions(true)
+	options.DryRun = dryRun()
 	var managed []fields.Entry
 	if compare {
 		var u *unstructured.Unstructured

@@ -1,5 +1,7 @@
 package engine
 
+import "slices"
+
 // tree is an object, or part of one, as JSON decodes it.
 type tree = map[string]any
 
@@ -56,6 +58,21 @@ func stringMap(t tree, path ...string) map[string]string {
 		}
 	}
 	return out
+}
+
+// hasNull reports whether any map in v holds a null.
+func hasNull(v any) bool {
+	switch v := v.(type) {
+	case tree:
+		for _, child := range v {
+			if child == nil || hasNull(child) {
+				return true
+			}
+		}
+	case []any:
+		return slices.ContainsFunc(v, hasNull)
+	}
+	return false
 }
 
 // clone copies v, without the nulls in its maps unless keepNulls is set, and notes in sawNull that it met one.

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -73,11 +74,23 @@ func TestNeighboursAreNeverListed(t *testing.T) {
 	w.traffic.Reset()
 	w.deploy(docs("a", "1", 10)...)
 	w.deploy(docs("a", "2", 10)...)
-	for _, r := range w.traffic.Requests() {
-		if r.Path == w.expand("/api/v1/namespaces/$NS/configmaps") {
-			assert.NotEmpty(t, r.Query.Get("labelSelector"), r)
+	lists := func() (selectors []string) {
+		defer w.traffic.Reset()
+		for _, r := range w.traffic.Requests() {
+			if r.Path == w.expand("/api/v1/namespaces/$NS/configmaps") || strings.HasSuffix(r.Path, "/clusterroles") {
+				selectors = append(selectors, r.Query.Get("labelSelector"))
+			}
 		}
+		return selectors
 	}
+	assert.Empty(t, lists(), "a small release lists nothing")
+
+	// A larger one lists by label in its namespace, and not in the whole cluster for a few objects.
+	role := "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS-%d}}"
+	larger := append(docs("a", "2", 10), fmt.Sprintf(role, 1), fmt.Sprintf(role, 2))
+	w.deploy(larger...)
+	assert.False(t, w.deploy(larger...).Changed)
+	assert.Equal(t, []string{w.expand("davit.dev/namespace=$NS,davit.dev/release=app")}, lists())
 
 	// Past a few new objects one bounded page is tried, and a stranger beyond it is still seen.
 	w.create("someone", cm("z3", "theirs"))
