@@ -13,9 +13,6 @@ import (
 	"github.com/davit/davit/release"
 )
 
-// MaxContents is the most JSON that one revision, or one inventory, may hold.
-const MaxContents = 256 << 20
-
 // Contents is what a revision holds. It is stored as a stream of JSON values: a header, and then for each
 // object its Item and the object itself.
 type Contents struct {
@@ -45,7 +42,7 @@ type Hook struct {
 
 // WriteContents stores a revision's contents as a blob.
 func WriteContents(ctx context.Context, l *Lock[Release], c Contents) (Blob, error) {
-	return l.Write(ctx, func(w io.Writer) error {
+	return encode(ctx, l, func(w io.Writer) error {
 		enc := json.NewEncoder(w)
 		if err := enc.Encode(c); err != nil {
 			return err

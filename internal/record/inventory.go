@@ -10,7 +10,6 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/kube"
-	"github.com/davit/davit/release"
 )
 
 // Inventory lists every object that a release may have in the cluster. Each run extends it before its first
@@ -58,7 +57,7 @@ type wireEntry struct {
 
 // WriteInventory stores an inventory as a blob.
 func WriteInventory(ctx context.Context, l *Lock[Release], inv Inventory) (Blob, error) {
-	return l.Write(ctx, inv.Encode)
+	return encode(ctx, l, inv.Encode)
 }
 
 // Encode writes the inventory's stored form.
@@ -83,33 +82,4 @@ func ReadInventory(ctx context.Context, s Store[Release], head *Head[Release]) (
 		inv.Entries[kube.Ref{Group: e.Group, Kind: e.Kind, Namespace: e.Namespace, Name: e.Name}] = e.Entry
 	}
 	return inv, nil
-}
-
-// decode reads a blob of JSON, and reports whatever is not a failure of storage as damage.
-func decode(ctx context.Context, s Store[Release], key release.Key, blob Blob, read func(*json.Decoder) error) error {
-	if blob.Size > MaxContents {
-		return errors.Wrapf(release.ErrDamaged, "it claims %d bytes, over the limit of %d", blob.Size, MaxContents)
-	}
-	source := &watchedReader{r: s.Open(ctx, key, blob)}
-	err := read(json.NewDecoder(source))
-	switch {
-	case source.err != nil:
-		return source.err
-	case err != nil:
-		return errors.Wrap(release.ErrDamaged, "its contents cannot be decoded") // the cause could quote a Secret
-	}
-	return nil
-}
-
-type watchedReader struct {
-	r   io.Reader
-	err error
-}
-
-func (w *watchedReader) Read(p []byte) (int, error) {
-	n, err := w.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		w.err = err
-	}
-	return n, err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,6 +116,52 @@ func TestOversizedContentsAreRefusedUnread(t *testing.T) {
 	assert.ErrorContains(t, err, "over the limit")
 }
 
+func TestWhatIsTooHeavyIsNeitherWrittenNorRead(t *testing.T) {
+	s := newStore()
+	l := hold(t, s)
+	maps := strings.Repeat("{},", maxWeight/8)
+	heavy, inString := `{"a":[`+maps+`{}]}`, `{"a":"\"`+maps+`\\"}`
+	contents := func(object string) Contents {
+		return Contents{Stages: []string{""}, Items: []Item{{JSON: []byte(object)}}}
+	}
+
+	_, err := WriteContents(t.Context(), l, contents(heavy))
+	require.ErrorIs(t, err, release.ErrInvalid)
+	_, err = ReadRevision(t.Context(), s, web(), &Revision{Contents: put(t, l, []byte(`{"stages":[""]} {} `+heavy))})
+	require.ErrorIs(t, err, release.ErrDamaged)
+	require.ErrorContains(t, err, "over the limit")
+
+	blob, err := WriteContents(t.Context(), l, contents(inString))
+	require.NoError(t, err)
+	rel, err := ReadRevision(t.Context(), s, web(), &Revision{Contents: blob})
+	require.NoError(t, err)
+	assert.True(t, rel.Objects()[0].Object["a"] == `"`+maps+`\`)
+}
+
+// BenchmarkRefuse reads revisions that are past each limit. Run it under a memory cap.
+func BenchmarkRefuse(b *testing.B) {
+	for name, parts := range map[string][2]string{
+		"one string": {`{} {"a":"`, "a"}, "one list": {`{} {"a":[`, `{"a":1},`}, "objects": {"", `{} {"a":1}`}, "nesting": {`{} {"a":`, "["},
+	} {
+		b.Run(name, func(b *testing.B) {
+			s, piece := newStore(), bytes.Repeat([]byte(parts[1]), (1<<20)/len(parts[1]))
+			blob, err := hold(b, s).Write(b.Context(), func(w io.Writer) error {
+				_, err := io.WriteString(w, `{"stages":[""]} `+parts[0])
+				for i := 0; err == nil && i < 2*MaxContents>>20; i++ {
+					_, err = w.Write(piece)
+				}
+				return err
+			})
+			require.NoError(b, err)
+			blob.Size = MaxContents // a lie, so that it is read
+			for b.Loop() {
+				_, err := ReadRevision(b.Context(), s, web(), &Revision{Contents: blob})
+				require.ErrorIs(b, err, release.ErrDamaged)
+			}
+		})
+	}
+}
+
 func TestHeadsThatCannotBeRead(t *testing.T) {
 	for data, want := range map[string]error{
 		`{"format":2,"id":7,"state":[]}`: release.ErrNewerFormat, `{"format":1`: release.ErrDamaged, `{}`: release.ErrDamaged,
@@ -123,6 +170,20 @@ func TestHeadsThatCannotBeRead(t *testing.T) {
 		_, err := newStore().decode(storage.Entry{Data: []byte(data)})
 		assert.ErrorIs(t, err, want, data)
 	}
+}
+
+func TestHeadThatCannotBeReadHidesNoOther(t *testing.T) {
+	s := newStore()
+	hold(t, s)
+	for name, data := range map[string]string{"a": "{", "z": `{"format":2}`} {
+		_, err := s.Driver.Put(t.Context(), storage.Entry{Key: s.headKey(release.Key{Namespace: "shop", Name: name}), Data: []byte(data)})
+		require.NoError(t, err)
+	}
+	heads, err := s.Heads(t.Context(), "shop")
+	require.Len(t, heads, 1)
+	assert.Equal(t, web(), heads[0].Key)
+	assert.ErrorIs(t, err, release.ErrDamaged)
+	assert.ErrorIs(t, err, release.ErrNewerFormat)
 }
 
 func randomValue(r *rand.Rand, depth int) any {

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	stderrors "errors"
 	"slices"
 	"time"
 
@@ -104,19 +105,23 @@ func (s Store[S]) Head(ctx context.Context, key release.Key) (*Head[S], error) {
 	return s.decode(e)
 }
 
-// Heads returns the heads in a namespace, or in all if it is empty.
+// Heads returns the heads in a namespace, or in all if it is empty. One that cannot be decoded is left out and
+// named in the error, so that it hides no other.
 func (s Store[S]) Heads(ctx context.Context, namespace string) ([]*Head[S], error) {
 	entries, err := s.list(ctx, storage.Query{Namespace: namespace, Bucket: s.Kind + "s"})
 	if err != nil {
 		return nil, errors.Wrapf(err, "listing %ss", s.Kind)
 	}
-	heads := make([]*Head[S], len(entries))
-	for i, e := range entries {
-		if heads[i], err = s.decode(e); err != nil {
-			return nil, err
+	var heads []*Head[S]
+	var unread []error
+	for _, e := range entries {
+		if head, err := s.decode(e); err != nil {
+			unread = append(unread, err)
+		} else {
+			heads = append(heads, head)
 		}
 	}
-	return heads, nil
+	return heads, stderrors.Join(unread...)
 }
 
 // Names returns the names of the records of a kind in one namespace, without reading them.
