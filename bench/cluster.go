@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/davit/davit/internal/testcluster"
+	"github.com/davit/davit/internal/testcluster/programs"
 )
 
 // cluster is an API server and etcd, without controllers to compete for the processor.
@@ -46,6 +49,21 @@ func startCluster(ctx context.Context) (*cluster, error) {
 func (c *cluster) stop() {
 	c.Stop()
 	_ = os.RemoveAll(c.dir) // temporary files
+}
+
+// versions names etcd's too, since that decides whether the API server answers a LIST from its cache.
+func (c *cluster) versions(ctx context.Context) (string, error) {
+	server, err := c.Typed.Discovery().ServerVersion()
+	if err != nil {
+		return "", err
+	}
+	paths, err := programs.Find(ctx, programs.ControlPlane())
+	if err != nil {
+		return "", err
+	}
+	out, err := exec.CommandContext(ctx, paths["etcd"], "--version").Output()
+	etcd, _, _ := strings.Cut(string(out), "\n")
+	return fmt.Sprintf("Kubernetes %s, %s", server.GitVersion, strings.Replace(etcd, " Version:", "", 1)), err
 }
 
 func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }

@@ -78,11 +78,11 @@ func (b *bench) withCluster(ctx context.Context, warm []tool, f func(*cluster) e
 		return err
 	}
 	defer c.stop()
-	version, err := c.Typed.Discovery().ServerVersion()
+	versions, err := c.versions(ctx)
 	if err != nil {
 		return err
 	}
-	b.fresh.Machine = describeMachine() + ", Kubernetes " + version.GitVersion
+	b.fresh.Machine = describeMachine() + ", " + versions
 	for _, t := range warm {
 		if err := b.runWorkload(ctx, c, series{cell: cell{Tool: t, Objects: len(mix)}, warmUp: true}); err != nil {
 			return err
