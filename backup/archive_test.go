@@ -81,21 +81,18 @@ func repeating(name string, mib int) string {
 	return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\na: &a %s\nb: [%s]\n", name, strings.Repeat("x", 16<<10), strings.Repeat("*a, ", 64*mib))
 }
 
-// nested returns an object in JSON with that many levels of mappings, and some keys in the deepest.
-func nested(levels int, keys ...string) string {
+// nested returns an object in JSON with that many levels of mappings, the deepest of which has those members.
+func nested(levels int, deepest string) string {
 	return `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"},"spec":` + strings.Repeat(`{"a":`, levels-2) +
-		"{" + strings.Join(keys, ",") + strings.Repeat("}", levels)
+		"{" + deepest + strings.Repeat("}", levels)
 }
 
 func TestDeepObjectsSurviveAnExport(t *testing.T) {
 	t.Parallel()
-	keys := make([]string, 15_000)
-	for i := range keys {
-		keys[i] = fmt.Sprintf(`"%x":0`, i)
-	}
+	list := `"list":[0` + strings.Repeat(",0", 15_000) + "]"
 	for _, levels := range []int{190, 9_000} {
 		first, second := offline(t, storage.Memory(), "first"), offline(t, storage.Memory(), "second")
-		_, err := first.Import(t.Context(), bytes.NewReader(pack(t, headerOf(1, 1<<20), file{"objects/a.yaml", nested(levels, keys...)})))
+		_, err := first.Import(t.Context(), bytes.NewReader(pack(t, headerOf(1, 1<<20), file{"objects/a.yaml", nested(levels, list)})))
 		require.NoError(t, err)
 		var archive bytes.Buffer
 		require.NoError(t, first.Export(t.Context(), &archive))
@@ -202,7 +199,7 @@ func TestImportRefusesABadArchiveAndKeepsTheOldBackup(t *testing.T) {
 		{"far more than the objects", pack(t, headerOf(1, 4<<30), file{object.name, object.data + strings.Repeat(" ", 4<<20)})},
 		{"more than the size in its header", pack(t, headerOf(2, 100), file{"objects/b.yaml", repeating("b", 5)}, file{object.name, repeating("a", 5)})},
 		{"with its aliases expanded", pack(t, headerOf(1, 100), file{object.name, repeating("a", 9)})},
-		{"nesting is over the limit", pack(t, headerOf(1, 100), file{object.name, nested(10_001)})},
+		{"nesting is over the limit", pack(t, headerOf(1, 100), file{object.name, nested(10_001, "")})},
 		{"is invalid", pack(t, withRelease(1<<40))},
 		{"2 of the records", pack(t, withRelease(2))},
 		{"history cannot be decoded", pack(t, withRelease(2), file{"records/a/b/0", "{}"}, file{"records/a/b/1", "{}"})},

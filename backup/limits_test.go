@@ -55,7 +55,7 @@ func BenchmarkRefuseArchive(b *testing.B) {
 			return archive
 		}},
 		{"one object", one(strings.Repeat(" ", 9<<20))},
-		{"nested JSON", one(nested(1_000_000))},
+		{"nested JSON", one(nested(1_000_000, ""))},
 		{"nested YAML", one("a: " + strings.Repeat("[", 400_000))},
 		{"dense JSON, cut short", one(`{"a":[` + strings.Repeat(`{"":0},`, 1_190_000))},
 		{"dense JSON, no kind", one(`{"a":[` + strings.Repeat(`{"":0},`, 1_190_000) + "0]}")},

@@ -81,6 +81,7 @@ func TestProgressDeadlineDoesNotOutliveAChangeThatOnlyRemoves(t *testing.T) {
 	// With no pod ready the controller has nothing to do, and the condition stays.
 	p := s.begin(untilReady, written(s.patch(d, `{spec: {template: {metadata: {annotations: null}}}}`)))
 	p.reports("1 old still running")
+	s.patch(d, `{spec: {progressDeadlineSeconds: 600}}`) // or this rollout could pass its own
 	s.Behave(t, s.ns, "app=web", testcluster.ImageReady)
 	p.succeeds()
 }

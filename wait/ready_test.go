@@ -99,10 +99,15 @@ func TestWhatWillNotRollDoesNotHang(t *testing.T) {
 func TestClaimWhoseClassComesLater(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
+	// A volume that is set aside for the claim, and too small, keeps it from getting another.
+	volume := s.apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {capacity: {storage: 1Mi},
+		accessModes: [ReadWriteOnce], csi: {driver: sim.test, volumeHandle: small}, claimRef: {namespace: %[1]s, name: early}}}`, s.ns))
+	require.NoError(t, s.waiter(wait.WithCheck(kube.RefOf(volume).GroupKind(), wait.Field(".status.phase", "Available"))).Ready(s.ctx, written(volume)))
 	p := s.begin(untilReady, written(s.apply(claim("early", s.ns))))
 	p.reports("there is no StorageClass")
 	s.lateClass()
 	p.succeeds()
+	require.Contains(t, fmt.Sprint(p.seen), "not bound before a pod uses it")
 }
 
 func TestAvailableWithoutAReadyPodIsNotReady(t *testing.T) {
