@@ -77,6 +77,12 @@ type Object struct {
 	Origin Origin
 }
 
+// UnmarshalJSON reads the object. Its origin is not part of its JSON.
+func (o *Object) UnmarshalJSON(data []byte) error {
+	o.Unstructured = &unstructured.Unstructured{}
+	return o.Unstructured.UnmarshalJSON(data)
+}
+
 // Origin is where an object was written. For a chart, File is the template's path, such as
 // "shop/charts/db/templates/service.yaml". Either field may be unknown.
 type Origin struct {

@@ -79,4 +79,7 @@ func TestContentsInJSON(t *testing.T) {
 	require.NoError(t, err)
 	const pod = `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a"}}`
 	assert.Contains(t, string(data), `"stages":[{"objects":[`+pod+`]}],"hooks":[{"object":`+pod+`,"phases":["pre-install"]}]`)
+	var back release.Release
+	require.NoError(t, json.Unmarshal(data, &back))
+	assert.Equal(t, objects[0].Object, back.Objects()[0].Object)
 }

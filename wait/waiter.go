@@ -20,7 +20,11 @@ const defaultGrace = 30 * time.Second
 
 // Waiter waits for the objects of one cluster. It is safe for concurrent use.
 type Waiter struct {
-	cluster  *kube.Cluster
+	cluster *kube.Cluster
+	settings
+}
+
+type settings struct {
 	checks   map[schema.GroupKind]Check
 	jobs     bool
 	failFast bool
@@ -30,10 +34,10 @@ type Waiter struct {
 
 // New returns a Waiter. Later options override earlier ones.
 func New(c *kube.Cluster, opts ...Option) *Waiter {
-	w := &Waiter{cluster: c, checks: map[schema.GroupKind]Check{}, jobs: true, failFast: true, grace: defaultGrace}
+	w := &Waiter{cluster: c, settings: settings{checks: map[schema.GroupKind]Check{}, jobs: true, failFast: true, grace: defaultGrace}}
 	for _, o := range opts {
 		if o != nil {
-			o(w)
+			o(&w.settings)
 		}
 	}
 	return w

@@ -165,7 +165,7 @@ func (f *sourceFlags) readPipe(s *session, location string) (_ sourceKind, err e
 		return kindManifests, err
 	}
 	if top, err := manifest.ParseValues(f.pipeName, f.piped); err == nil && top["kind"] == nil && (top["services"] != nil || top["include"] != nil) {
-		return "", errors.Errorf("%s is a Compose file, which is not read from a pipe: save it, and give its path", f.pipeName)
+		return kindCompose, nil
 	}
 	return kindManifests, nil
 }
@@ -199,6 +199,9 @@ func (f *sourceFlags) source(s *session, kind sourceKind, location string) manif
 		opts := []compose.Option{compose.WithEnvironment(os.Environ())}
 		if len(f.profiles) > 0 {
 			opts = append(opts, compose.WithProfiles(f.profiles...))
+		}
+		if f.pipeName != "" { // its paths start from the working folder, as with docker compose -f -
+			return compose.YAML(filepath.Base(f.pipeName), f.piped, opts...)
 		}
 		return compose.Path(location, opts...)
 	case f.pipeName == "":

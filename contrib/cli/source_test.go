@@ -43,7 +43,8 @@ func TestKindsOfSourceAreToldApart(t *testing.T) {
 	}
 	assert.Contains(t, u.typing("").ok("template", "web", "-", "--create-namespace").stderr, "<stdin> holds no object")
 	u.typing("name: web").fails("<stdin>:1", "template", "web", "-")
-	u.typing("services: {web: {image: piped}}").fails("<stdin> is a Compose file", "template", "web", "-")
+	assert.Contains(t, u.typing("services: {web: {image: piped, profiles: [x]}}").ok("template", "web", "-", "--profile", "x").stdout, "image: piped")
+	u.typing("services: {web: {image: piped, env_file: no.env}}").fails("no.env", "template", "web", "-")
 }
 
 func TestTemplatePrintsDocumentsThatLoadAgain(t *testing.T) {

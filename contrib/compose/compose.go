@@ -52,6 +52,12 @@ func Path(path string, opts ...Option) manifest.Source {
 	return s
 }
 
+// YAML reads a Compose file from data. Errors call it name, and its relative paths
+// and .env are looked for beside a file of that name.
+func YAML(name string, data []byte, opts ...Option) manifest.Source {
+	return Path(name, append(slices.Clone(opts), func(s *source) { s.data = append([]byte{}, data...) })...)
+}
+
 // Detect reports whether path is a file with top-level services and no kind, or a folder that holds a file with one
 // of Compose's standard names.
 func Detect(path string) bool {
@@ -97,7 +103,9 @@ func overrideFile(dir string) string {
 }
 
 type source struct {
-	path              string
+	path string
+	// data, unless it is nil, stands for the file at path.
+	data              []byte
 	environ, profiles []string
 	claimSize         resource.Quantity
 	serviceType       corev1.ServiceType
@@ -105,7 +113,7 @@ type source struct {
 
 func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
 	files := []string{s.path}
-	if info, err := os.Stat(s.path); err == nil && info.IsDir() {
+	if info, err := os.Stat(s.path); s.data == nil && err == nil && info.IsDir() {
 		if files[0] = mainFile(s.path); files[0] == "" {
 			return nil, input.Error(s.path, 0, errors.New("the folder holds no compose.yaml or docker-compose.yml: name the file"))
 		}

@@ -54,7 +54,7 @@ func load(ctx context.Context, s *source, files []string, release string) (*proj
 	}
 	details := types.ConfigDetails{WorkingDir: abs, Environment: env}
 	for _, file := range files {
-		text, err := survey{project: p, dir: p.dir, env: env}.addFile(file)
+		text, err := survey{project: p, dir: p.dir, env: env}.addFile(file, s.data)
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"bytes"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -25,6 +26,22 @@ func readDocuments(name string, budget *input.Budget) ([]byte, []syntax, error) 
 	if err != nil {
 		return nil, nil, err
 	}
+	return parseDocuments(name, text, budget)
+}
+
+// givenDocuments is readDocuments for a file whose contents are at hand.
+func givenDocuments(name string, data []byte, budget *input.Budget) ([]byte, []syntax, error) {
+	data, err := readAll(name, bytes.NewReader(data), budget)
+	if err == nil {
+		data, err = asText(name, data)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return parseDocuments(name, data, budget)
+}
+
+func parseDocuments(name string, text []byte, budget *input.Budget) ([]byte, []syntax, error) {
 	roots, err := budget.Documents(name, text)
 	var docs []syntax
 	for _, root := range roots {
@@ -41,8 +58,13 @@ func readDocuments(name string, budget *input.Budget) ([]byte, []syntax, error) 
 }
 
 // addFile surveys one of the project's main files, and returns the text that compose-go is to read.
-func (s survey) addFile(name string) ([]byte, error) {
-	text, docs, err := readDocuments(name, s.budget)
+func (s survey) addFile(name string, given []byte) (text []byte, err error) {
+	var docs []syntax
+	if given != nil {
+		text, docs, err = givenDocuments(name, given, s.budget)
+	} else {
+		text, docs, err = readDocuments(name, s.budget)
+	}
 	if err != nil {
 		return nil, err
 	}

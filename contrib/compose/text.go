@@ -18,7 +18,11 @@ func readBytes(name string, budget *input.Budget) ([]byte, error) {
 		return nil, input.Error(name, 0, err)
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	return readAll(name, f, budget)
+}
+
+func readAll(name string, r io.Reader, budget *input.Budget) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
 	if len(data) > maxFileBytes {
 		err = errors.New("the file is over the limit of 1 MiB: split it")
 	} else if err == nil {
@@ -36,7 +40,12 @@ func readText(name string, budget *input.Budget) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if data, err = input.Text(name, data); err == nil && !bytes.HasSuffix(data, []byte("\n")) {
+	return asText(name, data)
+}
+
+func asText(name string, data []byte) ([]byte, error) {
+	data, err := input.Text(name, data)
+	if err == nil && !bytes.HasSuffix(data, []byte("\n")) {
 		data = append(data, '\n')
 	}
 	return data, err

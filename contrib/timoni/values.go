@@ -21,8 +21,18 @@ import (
 // maxValuesBytes is the limit that package manifest sets for a file of values.
 const maxValuesBytes = 16 << 20
 
-// ReadValues reads a values file as the timoni command takes it. See [ParseValues].
-func ReadValues(path string) (manifest.Values, error) {
+// ReadValues reads files of values as the timoni command takes them, and merges them in order. See [ParseValues].
+func ReadValues(paths ...string) (_ manifest.Values, err error) {
+	layers := make([]manifest.Values, len(paths))
+	for i, path := range paths {
+		if layers[i], err = readValues(path); err != nil {
+			return nil, err
+		}
+	}
+	return manifest.MergeValues(layers...), nil
+}
+
+func readValues(path string) (manifest.Values, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, errors.Wrap(err, "read values")
