@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/retry"
 )
 
@@ -158,14 +159,16 @@ func (a *APIs) addAggregated(gv schema.GroupVersion, v discoveryv2.APIVersionDis
 	}
 }
 
-// readEach asks for each API on its own, and only once: one that is down must not hold up runs that do not need it.
+// readEach asks for each API on its own. One that was added to the cluster is asked only once: it may be down,
+// and must not hold up runs that do not need it.
 func (a *APIs) readEach(ctx context.Context, client rest.Interface, root string, versions []schema.GroupVersion) {
 	lists := make([]*metav1.APIResourceList, len(versions))
 	var g errgroup.Group
 	for i, gv := range versions {
 		g.Go(func() error {
 			var list metav1.APIResourceList
-			if getJSON(ctx, client, path.Join(root, gv.String()), &list) == nil {
+			again := func(err error) bool { return builtin.Group(gv.Group) && retry.Transient(err) }
+			if retry.While(ctx, again, func() error { return getJSON(ctx, client, path.Join(root, gv.String()), &list) }) == nil {
 				lists[i] = &list
 			}
 			return nil

@@ -44,7 +44,7 @@ func TestDiscovery(t *testing.T) {
 		req.Header.Set("Accept", "application/json")
 		return next.RoundTrip(req)
 	}
-	for name, hooks := range map[string][]faults.Hook{"aggregated": nil, "as by an older server": {unaggregated}} {
+	for name, hooks := range map[string][]faults.Hook{"aggregated": nil, "as by an older, flaky server": {unaggregated, faults.Unavailable(4)}} {
 		t.Run(name, func(t *testing.T) {
 			cfg, traffic := faults.Wrap(env.Get(t).Config(), hooks...)
 			cluster, err := kube.New(cfg)
@@ -55,6 +55,9 @@ func TestDiscovery(t *testing.T) {
 			preferred, err := cluster.Resource(t.Context(), autoscaler, "")
 			require.NoError(t, err)
 			assert.Equal(t, "v2", preferred.Version)
+			apis, err := cluster.Discover(t.Context())
+			require.NoError(t, err)
+			assert.Empty(t, apis.Unavailable)
 			traffic.Reset()
 			for name, want := range map[string]string{"ns": "Namespace", "Events": "Event", "events.events.k8s.io": "Event.events.k8s.io", "jobs.v1.batch": "Job.batch"} {
 				found, err := cluster.Lookup(t.Context(), name)

@@ -44,6 +44,9 @@ func read[T any](ctx context.Context, r *run, gk schema.GroupKind, hint string, 
 	return v, err
 }
 
+// oldestMinor is the first Kubernetes 1.x on which an apply can create a Service with a precondition.
+const oldestMinor = 23
+
 // serverAtLeast reports whether the server is of Kubernetes 1.minor or later, or does not say.
 func (r *run) serverAtLeast(minor uint) bool {
 	v, err := utilversion.ParseGeneric(r.apis.Version.GitVersion)

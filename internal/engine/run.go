@@ -133,7 +133,9 @@ func (r *run) open(ctx context.Context) (head *record.Head[record.Release], err 
 func (r *run) discover(ctx context.Context) (err error) {
 	ctx, cancel := WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	r.apis, err = r.cluster.Discover(ctx)
+	if r.apis, err = r.cluster.Discover(ctx); err == nil && !r.serverAtLeast(oldestMinor) {
+		return errors.Errorf("the cluster runs Kubernetes %s, and davit needs 1.%d or later", r.apis.Version.GitVersion, oldestMinor)
+	}
 	return err
 }
 

@@ -3,7 +3,9 @@ package scenario
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -135,6 +137,20 @@ func TestUnreachableCluster(t *testing.T) {
 	assert.ErrorIs(t, err, kube.ErrUnreachable)
 }
 
+func TestServerThatIsTooOldIsRefused(t *testing.T) {
+	w := begin(t)
+	w.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err == nil && req.URL.Path == "/version" {
+			_ = resp.Body.Close()
+			resp.Body = io.NopCloser(strings.NewReader(`{"gitVersion": "v1.22.17-eks-a59e1f0"}`))
+		}
+		return resp, err
+	})
+	assert.ErrorContains(t, w.fails(w.install(w.source(cm("a", "1")))), "runs Kubernetes v1.22.17-eks-a59e1f0, and davit needs 1.23")
+	assert.Empty(t, w.traffic.Writes())
+}
+
 func TestCallersOwnClientsStorageAndLogger(t *testing.T) {
 	w := begin(t)
 	cluster, err := kube.FromClients(kube.Clients{Typed: w.cluster.Typed, Dynamic: w.cluster.Dynamic})
@@ -245,4 +261,13 @@ func TestTextSurvivesApplyAndStorage(t *testing.T) {
 	w.deploy(cm("a", "2"))
 	assert.Contains(t, diffOf(w.must(w.rollback(1, davit.WithDiff(true))).Plan), `b\x7F`)
 	assert.Equal(t, odd, w.field("cm/a", "data.v"))
+}
+
+func TestLargeIntegersSurviveStorageAndRollback(t *testing.T) {
+	w := begin(t)
+	const large = "9007199254740993" // the first that a float64 cannot hold
+	w.deploy(crd(sizeField), widget("w", "size: "+large))
+	w.deploy(crd(sizeField), widget("w", "size: 1"))
+	w.must(w.rollback(1))
+	assert.Equal(t, large, w.field("widgets.$NS.test/w", "spec.size"))
 }

@@ -119,7 +119,7 @@ func (p *controlPlane) startManager(program string) error {
 	}
 	cmd, err := p.tether.Command(program,
 		"--kubeconfig="+p.path("kubeconfig"),
-		"--controllers=*,-nodelifecycle,-node-lifecycle-controller",
+		"--controllers=*,-nodelifecycle", // the name that every version knows
 		"--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=1000", "--kube-api-burst=2000",
 		"--service-account-private-key-file="+p.path("sa-signer.key"), // written by envtest
