@@ -55,6 +55,7 @@ func (c *Client) History(ctx context.Context, key release.Key) ([]release.Summar
 }
 
 // List returns the newest revision of each release that q selects, by namespace and name.
+// A release whose record cannot be read is named in the error, and the others are still returned.
 func (c *Client) List(ctx context.Context, q release.Query) ([]release.Summary, error) {
 	return c.engine().List(ctx, q)
 }

@@ -52,6 +52,7 @@ func New(c *davit.Client, key release.Key, opts ...Option) *Backup {
 func (b *Backup) Key() release.Key { return b.key }
 
 // List returns the backups in a namespace, or in all if it is empty, by namespace and name.
+// One whose record cannot be read is named in the error, and the others are still returned.
 func List(ctx context.Context, c *davit.Client, namespace string, opts ...Option) ([]Info, error) {
 	b := New(c, release.Key{Namespace: cmp.Or(namespace, "all"), Name: "list"}, opts...)
 	infos := []Info{}

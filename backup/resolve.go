@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
 )
 
 // listing is a part of a selection that concerns one kind in one namespace, or in all.
@@ -114,9 +115,9 @@ func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []relea
 		return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no namespace %s", namespace))
 	}
 	heads, err := s.engine.Releases().Heads(ctx, namespace)
-	if apierrors.IsForbidden(err) || errors.Is(err, release.ErrDamaged) {
+	if apierrors.IsForbidden(err) || (errors.Is(err, release.ErrDamaged) && !errors.Is(err, release.ErrNewerFormat) && !errors.Is(err, storage.ErrDecrypt)) {
 		s.miss("the releases in namespace "+namespace, err)
-		return nil, nil
+		err = nil // those that can be read are still saved
 	}
 	for _, head := range heads {
 		if head.State.Newest() != nil {

@@ -13,7 +13,7 @@ func (a *app) backupListCommand() *cobra.Command {
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "list the backups of every namespace")
 	return a.command(cmd, func(s *session, _ []string) error {
 		found, err := s.listBackups(*everywhere)
-		if err != nil {
+		if err != nil && len(found) == 0 {
 			return err
 		}
 		show(s.out, orEmpty(found), func() {
@@ -24,7 +24,7 @@ func (a *app) backupListCommand() *cobra.Command {
 				}
 			})
 		})
-		return nil
+		return err
 	})
 }
 

@@ -43,11 +43,10 @@ func (a *app) listCommand() *cobra.Command {
 			q.Namespace = key.Namespace
 		}
 		found, err := client.List(s.ctx, q)
-		if err != nil {
-			return err
+		if err == nil || len(found) > 0 {
+			s.out.releases(found, *short)
 		}
-		s.out.releases(found, *short)
-		return nil
+		return err
 	})
 }
 

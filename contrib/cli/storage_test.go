@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/davit/davit/storage"
 )
 
 const (
@@ -42,6 +45,20 @@ func TestEachStorage(t *testing.T) {
 			assert.Contains(t, u.ok("backup", "list", "--backup-storage", where).stdout, "nightly")
 			assert.NotContains(t, u.ok("backup", "list").stdout, "nightly")
 		})
+	}
+}
+
+func TestDamagedRecordHidesNoOther(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	u := online(t).with("--storage", "file://"+filepath.ToSlash(dir))
+	u.ok("install", "web", chart)
+	u.ok("backup", "create", "nightly", "--release", "web")
+	for bucket, survivor := range map[string]string{"releases": "web", "backups": "nightly"} {
+		_, err := storage.Dir(dir).Put(t.Context(), storage.Entry{Key: storage.Key{Namespace: "elsewhere", Bucket: bucket, Name: "torn"}, Data: []byte("{")})
+		require.NoError(t, err)
+		command := map[string][]string{"releases": {"list", "-A"}, "backups": {"backup", "list", "-A"}}[bucket]
+		assert.Contains(t, u.fails("elsewhere/torn cannot be read", command...).stdout, survivor)
 	}
 }
 
