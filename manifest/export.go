@@ -2,11 +2,13 @@ package manifest
 
 import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/davit/davit/internal/fields"
 )
 
 // dropServerFields removes what a server wrote into obj, so that the output of kubectl get can be installed.
 func dropServerFields(obj *unstructured.Unstructured) {
-	metadata := mapAt(obj.Object, "metadata")
+	metadata := fields.Map(obj.Object, "metadata")
 	exported := metadata["uid"] != nil && metadata["uid"] != ""
 	deleteKeys(metadata, "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
 		"deletionGracePeriodSeconds", "managedFields", "selfLink")
@@ -20,7 +22,7 @@ func dropServerFields(obj *unstructured.Unstructured) {
 	}
 	// An owner's UID is stale anywhere else, and would get the object garbage-collected at once.
 	delete(metadata, "ownerReferences")
-	spec := mapAt(obj.Object, "spec")
+	spec := fields.Map(obj.Object, "spec")
 	switch obj.GetAPIVersion() + " " + obj.GetKind() {
 	case "apps/v1 Deployment", "apps/v1 DaemonSet":
 		deleteFrom(metadata, "annotations", "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation")
@@ -31,23 +33,15 @@ func dropServerFields(obj *unstructured.Unstructured) {
 	case "v1 PersistentVolumeClaim":
 		deleteFrom(metadata, "annotations", "pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller")
 	case "v1 PersistentVolume":
-		deleteKeys(mapAt(spec, "claimRef"), "uid", "resourceVersion")
+		deleteKeys(fields.Map(spec, "claimRef"), "uid", "resourceVersion")
 	case "batch/v1 Job":
 		if spec["manualSelector"] != true {
 			delete(spec, "selector")
-			for _, m := range []map[string]any{metadata, mapAt(spec, "template", "metadata")} {
+			for _, m := range []map[string]any{metadata, fields.Map(spec, "template", "metadata")} {
 				deleteFrom(m, "labels", "controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
 			}
 		}
 	}
-}
-
-// mapAt returns the mapping at path, or nil.
-func mapAt(m map[string]any, path ...string) map[string]any {
-	for _, key := range path {
-		m, _ = m[key].(map[string]any)
-	}
-	return m
 }
 
 func deleteKeys(m map[string]any, keys ...string) {
@@ -58,7 +52,7 @@ func deleteKeys(m map[string]any, keys ...string) {
 
 // deleteFrom deletes keys from the mapping parent[field], and the mapping itself if that empties it.
 func deleteFrom(parent map[string]any, field string, keys ...string) {
-	if m := mapAt(parent, field); len(m) > 0 {
+	if m := fields.Map(parent, field); len(m) > 0 {
 		if deleteKeys(m, keys...); len(m) == 0 {
 			delete(parent, field)
 		}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/fields"
 )
 
 // Match selects objects. Every field that is set must fit, so the zero Match selects all.
@@ -57,7 +59,7 @@ func Where(m Match, transformers ...Transformer) Transformer {
 }
 
 func (m Match) selects(obj *Object) bool {
-	labels := mapAt(obj.Object, "metadata", "labels")
+	labels := fields.Map(obj.Object, "metadata", "labels")
 	for key, value := range m.Labels {
 		if labels[key] != value {
 			return false

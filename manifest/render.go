@@ -13,6 +13,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/kube"
 )
 
@@ -125,7 +126,7 @@ func (a *arranger) addStage(stage Stage) {
 	parts := map[int][]Object{}
 	for _, obj := range stage.Objects {
 		obj, d, ok := a.admit(obj)
-		annotated := func(key string) bool { return mapAt(obj.Object, "metadata", "annotations")[key] != nil }
+		annotated := func(key string) bool { return fields.Map(obj.Object, "metadata", "annotations")[key] != nil }
 		switch {
 		case !ok:
 		case len(d.hook.Phases) > 0:
@@ -189,7 +190,7 @@ func (a *arranger) named(obj Object) Object {
 	}
 	a.generated[prefix]++
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s/%d", a.in.Namespace, a.in.Name, prefix, a.generated[prefix]))
-	fields, metadata := maps.Clone(obj.Object), maps.Clone(mapAt(obj.Object, "metadata"))
+	fields, metadata := maps.Clone(obj.Object), maps.Clone(fields.Map(obj.Object, "metadata"))
 	metadata["name"] = prefix[:min(len(prefix), maxLength-suffixLength)] + fmt.Sprintf("%x", sum)[:suffixLength]
 	delete(metadata, "generateName")
 	fields["metadata"] = metadata

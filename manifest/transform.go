@@ -7,6 +7,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/podspec"
 )
 
@@ -84,7 +85,7 @@ func SelectorLabels(labels map[string]string) Transformer {
 		if err := onPods(obj); err != nil {
 			return err
 		}
-		selector := mapAt(obj.Object, "spec", "selector")
+		selector := fields.Map(obj.Object, "spec", "selector")
 		switch obj.GroupVersionKind().GroupKind().String() {
 		case "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "PodDisruptionBudget.policy":
 			return setStrings(selector, labels, "matchLabels")
@@ -132,7 +133,7 @@ func setStrings(m map[string]any, values map[string]string, path ...string) erro
 		if m[key] == nil {
 			m[key] = map[string]any{}
 		}
-		if m = mapAt(m, key); m == nil {
+		if m = fields.Map(m, key); m == nil {
 			return errors.Errorf("%s is not a mapping", key)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit/davit/internal/fields"
 )
 
 // describe names an object in a message, as far as it has a kind and a name.
@@ -82,7 +84,7 @@ type directives struct {
 // knows their syntax.
 func readDirectives(obj Object, found *findings) directives {
 	var d directives
-	annotations := mapAt(obj.Object, "metadata", "annotations")
+	annotations := fields.Map(obj.Object, "metadata", "annotations")
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if !strings.HasPrefix(key, "davit.dev/") {
 			continue

@@ -1,5 +1,7 @@
 package manifest
 
+import "github.com/davit/davit/internal/fields"
+
 // ReadValues reads YAML or JSON files of values and merges them in order, as MergeValues does.
 func ReadValues(paths ...string) (Values, error) {
 	var found findings
@@ -92,7 +94,7 @@ func (u unusable) MarshalJSON() ([]byte, error) { return nil, u.cause }
 func mergeInto(dst, src Values) {
 	for key, value := range src {
 		from, isMap := value.(map[string]any)
-		if to := mapAt(dst, key); isMap && to != nil {
+		if to := fields.Map(dst, key); isMap && to != nil {
 			mergeInto(to, from)
 		} else {
 			dst[key] = value
@@ -105,7 +107,7 @@ func removeNulls(from, user Values) {
 		if value == nil {
 			delete(from, key)
 		} else if inner, ok := value.(map[string]any); ok {
-			removeNulls(mapAt(from, key), inner)
+			removeNulls(fields.Map(from, key), inner)
 		}
 	}
 }

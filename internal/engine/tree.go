@@ -1,17 +1,16 @@
 package engine
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/davit/davit/internal/fields"
+)
 
 // tree is an object, or part of one, as JSON decodes it.
 type tree = map[string]any
 
 // at returns the map at path, or nil.
-func at(t tree, path ...string) tree {
-	for _, key := range path {
-		t, _ = t[key].(tree)
-	}
-	return t
-}
+func at(t tree, path ...string) tree { return fields.Map(t, path...) }
 
 // text returns the string at path, or "".
 func text(t tree, path ...string) string {

@@ -1,7 +1,11 @@
 // Package podspec finds the pod inside an unstructured built-in object. Nothing is copied.
 package podspec
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/davit/davit/internal/fields"
+)
 
 // Template returns the pod template of a built-in workload, Job, CronJob or PodTemplate, or the Pod itself.
 // It returns nil for anything else.
@@ -16,17 +20,17 @@ func Template(obj map[string]any) map[string]any {
 	case "/Pod":
 		return obj
 	case "/PodTemplate":
-		return child(obj, "template")
+		return fields.Map(obj, "template")
 	case "/ReplicationController", "apps/Deployment", "apps/StatefulSet", "apps/DaemonSet", "apps/ReplicaSet", "batch/Job":
-		return child(obj, "spec", "template")
+		return fields.Map(obj, "spec", "template")
 	case "batch/CronJob":
-		return child(obj, "spec", "jobTemplate", "spec", "template")
+		return fields.Map(obj, "spec", "jobTemplate", "spec", "template")
 	}
 	return nil
 }
 
 // Spec returns the pod spec in obj's Template, or nil.
-func Spec(obj map[string]any) map[string]any { return child(Template(obj), "spec") }
+func Spec(obj map[string]any) map[string]any { return fields.Map(Template(obj), "spec") }
 
 // Containers returns a pod spec's init containers, then its ordinary ones.
 func Containers(spec map[string]any) []map[string]any {
@@ -40,11 +44,4 @@ func Containers(spec map[string]any) []map[string]any {
 		}
 	}
 	return all
-}
-
-func child(m map[string]any, path ...string) map[string]any {
-	for _, key := range path {
-		m, _ = m[key].(map[string]any)
-	}
-	return m
 }

@@ -9,8 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-import ()
-
 func TestPartitionCountsFromTheFirstOrdinal(t *testing.T) {
 	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: appsv1.StatefulSetSpec{
 		Ordinals:       &appsv1.StatefulSetOrdinals{Start: 5},
