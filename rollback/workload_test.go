@@ -166,12 +166,12 @@ func TestConcurrentEditsStay(t *testing.T) {
 		assert.False(t, result.Changed)
 		assert.Equal(t, "sim.test/ready:v3", s.image())
 
-		s.beforeWrite(func() { s.patch(`{"metadata":{"annotations":{"theirs":"kept"}},"spec":{"revisionHistoryLimit":7}}`) })
+		s.beforeWrite(func() { s.patch(`{"metadata":{"annotations":{"theirs":"kept"}},"spec":{"minReadySeconds":1}}`) })
 		s.undo(1)
 		assert.Equal(t, "sim.test/ready:v1", s.image())
 		assert.Equal(t, "kept", s.get("web").GetAnnotations()["theirs"])
-		limit, _, _ := unstructured.NestedInt64(s.get("web").Object, "spec", "revisionHistoryLimit")
-		assert.EqualValues(t, 7, limit)
+		seconds, _, _ := unstructured.NestedInt64(s.get("web").Object, "spec", "minReadySeconds")
+		assert.EqualValues(t, 1, seconds)
 	})
 }
 
