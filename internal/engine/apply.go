@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -91,7 +92,7 @@ func (r *run) applyOnce(ctx context.Context, p *plan, s *step) error {
 	if s.live = live; live.DeletionTimestamp != nil { // the server answers 200 for an object that is being deleted
 		return errAgain
 	}
-	if before == nil || builtIn(s.Ref.Group) {
+	if before == nil || builtin.Group(s.Ref.Group) {
 		return nil
 	}
 	return r.dropDisowned(ctx, s, fields.Split(before.ManagedFields, live.ManagedFields, r.manager))

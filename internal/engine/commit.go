@@ -44,6 +44,18 @@ func (r *run) readInventory(ctx context.Context, head *record.Head[record.Releas
 	return inv, damage, err
 }
 
+// RebuildInventory returns the inventory that a run goes by if the release's own is damaged.
+func (e *Engine) RebuildInventory(ctx context.Context, head *record.Head[record.Release]) (record.Inventory, error) {
+	r, err := e.newRun(Request{Key: head.Key, Settings: e.Defaults()})
+	if err == nil {
+		err = r.discover(ctx)
+	}
+	if err != nil {
+		return record.Inventory{}, err
+	}
+	return r.rebuildInventory(ctx, head.State)
+}
+
 func (r *run) rebuildInventory(ctx context.Context, state record.Release) (record.Inventory, error) {
 	inv := record.Inventory{Entries: map[kube.Ref]record.Entry{}}
 	for i := range state.Revisions {

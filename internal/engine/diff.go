@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	"go.yaml.in/yaml/v2"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/davit/davit/internal/fields"
@@ -81,6 +83,18 @@ func hide(path fields.Path, value any, with string) any {
 		hidden[key] = with
 	}
 	return hidden
+}
+
+// AsYAML returns a value as a plan's diff shows it.
+func AsYAML(value any) string {
+	if value == nil {
+		return ""
+	}
+	out, err := yaml.Marshal(value)
+	if err != nil {
+		return "(" + err.Error() + ")"
+	}
+	return strings.TrimSuffix(string(out), "\n")
 }
 
 // maskStrings hides a Secret's value where another object repeats it. It goes before the encoding, which could

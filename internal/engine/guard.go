@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -37,7 +38,7 @@ func (r *run) shieldClaims(ctx context.Context, p *plan, doomed []*step) error {
 	for _, s := range doomed {
 		if is(s.Ref, kindNamespace) {
 			namespaces.Insert(s.Ref.Name)
-		} else if !s.orphan && r.Propagation != string(metav1.DeletePropagationOrphan) && (s.Ref.Namespace != "" || !builtIn(s.Ref.Group)) {
+		} else if !s.orphan && r.Propagation != string(metav1.DeletePropagationOrphan) && (s.Ref.Namespace != "" || !builtin.Group(s.Ref.Group)) {
 			owners[s.live.UID] = s
 			namespaces.Insert(s.Ref.Namespace)
 		}
@@ -71,7 +72,7 @@ func (r *run) cannotSeeClaims(p *plan, doomed []*step, namespace string) {
 	for _, s := range doomed {
 		if s.Ref == namespaceRef(namespace) {
 			s.shield("it may hold claims, which cannot be listed")
-		} else if s.Ref.Namespace == namespace && !builtIn(s.Ref.Group) {
+		} else if s.Ref.Namespace == namespace && !builtin.Group(s.Ref.Group) {
 			p.warn("%s: claims cannot be listed, so it is not known whether any is deleted with it", s.Ref)
 		}
 	}

@@ -40,16 +40,14 @@ const (
 	groupExtensions = "apiextensions.k8s.io"
 )
 
-func builtIn(group string) bool { return builtin.Group(group) }
-
 // is reports whether ref is of one of the given built-in kinds.
 func is(ref kube.Ref, kinds ...string) bool {
-	return slices.Contains(kinds, ref.Kind) && builtIn(ref.Group)
+	return slices.Contains(kinds, ref.Kind) && builtin.Group(ref.Group)
 }
 
 // TierOf returns the tier of an object.
 func TierOf(ref kube.Ref) Tier {
-	if !builtIn(ref.Group) {
+	if !builtin.Group(ref.Group) {
 		return TierCustom
 	}
 	if ref.Group == "admissionregistration.k8s.io" {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/podspec"
 	"github.com/davit/davit/manifest"
@@ -17,7 +18,7 @@ import (
 // It returns warnings. Normalising its own output changes nothing, so stored objects take the same path.
 func normalise(o *object, source tree, key release.Key) (warnings []string, err error) {
 	// A null can mean something in a custom resource. Its schema decides, when the object is written.
-	custom := !builtIn(o.ref.Group)
+	custom := !builtin.Group(o.ref.Group)
 	body := maps.Clone(source)
 	delete(body, "metadata")
 	if !custom {

@@ -12,6 +12,7 @@ import (
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -264,7 +265,7 @@ func (p *plan) containersOf(s *step) (containers []*step) {
 }
 
 func crdRef(s *step) kube.Ref {
-	if builtIn(s.Ref.Group) {
+	if builtin.Group(s.Ref.Group) {
 		return kube.Ref{}
 	}
 	return kube.Ref{Group: groupExtensions, Kind: kindCRD, Name: s.resource.Resource + "." + s.Ref.Group}

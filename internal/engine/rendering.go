@@ -11,6 +11,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -148,7 +149,7 @@ func (r *run) resolve(o *object, out *rendering, stored bool) error {
 
 // mayBeSupplied reports whether something that runs earlier, such as an operator, could make o's kind served.
 func mayBeSupplied(o *object, all []*pending, err error) bool {
-	return !builtIn(o.ref.Group) && slices.ContainsFunc(all, func(p *pending) bool {
+	return !builtin.Group(o.ref.Group) && slices.ContainsFunc(all, func(p *pending) bool {
 		if is(p.ref, kindAPIService) {
 			return text(p.source, "spec", "group") == o.ref.Group
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -30,7 +31,7 @@ func Text(t map[string]any, path ...string) string { return text(t, path...) }
 func Items(t map[string]any, path ...string) []map[string]any { return items(t, path...) }
 
 // BuiltIn reports whether an API group is Kubernetes' own.
-func BuiltIn(group string) bool { return builtIn(group) }
+func BuiltIn(group string) bool { return builtin.Group(group) }
 
 // Classify marks the server's refusal of an object as bad input.
 func Classify(err error) error { return classify(err) }
@@ -69,7 +70,7 @@ func StoredButDown(apis *kube.APIs) []schema.GroupVersion {
 // AsStored returns a kind in the version that can be read while its conversion webhook is down, and whether it
 // has an API server of its own, whose resource versions are not the cluster's.
 func (e *Engine) AsStored(ctx context.Context, resource kube.Resource) (stored kube.Resource, aggregated bool) {
-	if builtIn(resource.Group) {
+	if builtin.Group(resource.Group) {
 		return resource, false
 	}
 	crd, err := Call(ctx, e, func() (*unstructured.Unstructured, error) {

@@ -267,22 +267,6 @@ func (r *run) buryDead(ctx context.Context) error {
 	return r.lock.Save(ctx, state.With(dead))
 }
 
-func (r *run) approve(ctx context.Context, p *plan) error {
-	if p.approved {
-		return nil
-	}
-	if err := r.preflight(ctx, p); err != nil {
-		return err
-	}
-	r.seal(p)
-	if err := Approve(ctx, r.Settings, p.planDigest, func() *release.Plan { return r.report(p) }); err != nil {
-		return err
-	}
-	p.approved = true
-	r.announce(ctx, p)
-	return nil
-}
-
 func (r *run) announce(ctx context.Context, p *plan) {
 	if r.Events == nil && r.Logger == nil {
 		return

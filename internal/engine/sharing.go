@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -183,7 +184,7 @@ func hasEmptyValue(o *object) bool {
 // filledIn returns the placeholders in the manifest that someone else has filled: CA bundles and empty Secret keys.
 func (r *run) filledIn(s *step) (paths []fields.Path) {
 	secret := hasEmptyValue(s.want)
-	if !secret && (!builtIn(s.Ref.Group) || TierOf(s.Ref) == TierConfig || !bytes.Contains(s.want.json, []byte(`"caBundle":"`))) {
+	if !secret && (!builtin.Group(s.Ref.Group) || TierOf(s.Ref) == TierConfig || !bytes.Contains(s.want.json, []byte(`"caBundle":"`))) {
 		return nil
 	}
 	wanted, ours := s.want.tree(), fields.Applied(s.live.ManagedFields, r.manager)

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/release"
 )
 
@@ -39,7 +40,7 @@ func (r *run) excuse(ctx context.Context, p *plan, s *step, verdict error) strin
 		return ""
 	}
 	for ref := range p.arrivals {
-		if ref != s.Ref && (ref.Namespace == "" || ref.Namespace == s.Ref.Namespace) && builtIn(ref.Group) && governs(ref.Kind, ref.Name, message) {
+		if ref != s.Ref && (ref.Namespace == "" || ref.Namespace == s.Ref.Namespace) && builtin.Group(ref.Group) && governs(ref.Kind, ref.Name, message) {
 			return ref.String() + " arrives or changes in this run"
 		}
 	}
