@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 
 	"github.com/pkg/errors"
@@ -16,16 +17,26 @@ const (
 	MaxContents = 256 << 20
 	// maxWeight bounds the memory that it takes once decoded. It is twice what a release's manifests may weigh.
 	maxWeight = 10_000_000
+	// maxPiece bounds one object, the values or the inventory, each of which the decoder holds whole.
+	maxPiece = 120 << 20
 )
+
+func limits() string {
+	return fmt.Sprintf("the limit of %d MiB, %d MiB in one piece, or %d keys and values", MaxContents>>20, maxPiece>>20, maxWeight)
+}
 
 // scale weighs JSON as it passes: a key or a value counts as one, and an object as eight.
 type scale struct {
-	weight            int
-	inString, escaped bool
+	weight, size, piece, depth int
+	inString, escaped          bool
 }
 
 func (s *scale) add(text []byte) (fits bool) {
+	s.size += len(text)
 	for _, c := range text {
+		if s.piece++; s.piece > maxPiece {
+			return false
+		}
 		switch {
 		case s.escaped:
 			s.escaped = false
@@ -34,12 +45,18 @@ func (s *scale) add(text []byte) (fits bool) {
 		case s.inString:
 			s.escaped = c == '\\'
 		case c == '{':
-			s.weight += 8
-		case c == '[' || c == ',' || c == ':':
+			s.weight, s.depth = s.weight+8, s.depth+1
+		case c == '[':
+			s.weight, s.depth = s.weight+1, s.depth+1
+		case c == '}' || c == ']':
+			if s.depth--; s.depth == 0 {
+				s.piece = 0
+			}
+		case c == ',' || c == ':':
 			s.weight++
 		}
 	}
-	return s.weight <= maxWeight
+	return s.weight <= maxWeight && s.size <= MaxContents
 }
 
 // encode stores the JSON that fill writes as a blob.
@@ -49,13 +66,12 @@ func encode(ctx context.Context, l *Lock[Release], fill func(io.Writer) error) (
 
 type limitedWriter struct {
 	w     io.Writer
-	size  int
 	scale scale
 }
 
 func (l *limitedWriter) Write(p []byte) (int, error) {
-	if l.size += len(p); l.size > MaxContents || !l.scale.add(p) {
-		return 0, errors.Wrapf(release.ErrInvalid, "it is over the limit of %d MiB, or of %d keys and values: split the release", MaxContents>>20, maxWeight)
+	if !l.scale.add(p) {
+		return 0, errors.Wrapf(release.ErrInvalid, "it is over %s: split the release", limits())
 	}
 	return l.w.Write(p)
 }
@@ -83,10 +99,15 @@ type limitedReader struct {
 	err   error
 }
 
-func (l *limitedReader) Read(p []byte) (int, error) {
-	n, err := l.r.Read(p)
+// Read fills p if it can. The decoder scans a run of blanks anew after each read, which short reads make quadratic.
+func (l *limitedReader) Read(p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var more int
+		more, err = l.r.Read(p[n:])
+		n += more
+	}
 	if !l.scale.add(p[:n]) {
-		n, err = 0, errors.Wrapf(release.ErrDamaged, "it is over the limit of %d keys and values", maxWeight)
+		n, err = 0, errors.Wrapf(release.ErrDamaged, "it is over %s", limits())
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		l.err = err

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -138,10 +139,24 @@ func TestWhatIsTooHeavyIsNeitherWrittenNorRead(t *testing.T) {
 	assert.True(t, rel.Objects()[0].Object["a"] == `"`+maps+`\`)
 }
 
+func TestDecoderIsNeverGivenAShortRead(t *testing.T) {
+	n, err := (&limitedReader{r: iotest.OneByteReader(strings.NewReader("      "))}).Read(make([]byte, 4))
+	require.NoError(t, err)
+	assert.Equal(t, 4, n)
+}
+
+func TestScaleBoundsEachPiece(t *testing.T) {
+	for text, fits := range map[string]bool{`{"a":[{}]}`: true, `{"a":[{}]`: false, `[{}`: false, `{"a":"}`: false, ` `: false} {
+		s := scale{piece: maxPiece - 20}
+		assert.Equal(t, fits, s.add([]byte(text+strings.Repeat(" ", 20))), text)
+	}
+}
+
 // BenchmarkRefuse reads revisions that are past each limit. Run it under a memory cap.
 func BenchmarkRefuse(b *testing.B) {
 	for name, parts := range map[string][2]string{
 		"one string": {`{} {"a":"`, "a"}, "one list": {`{} {"a":[`, `{"a":1},`}, "objects": {"", `{} {"a":1}`}, "nesting": {`{} {"a":`, "["},
+		"many strings": {"", `{} {"a":"` + strings.Repeat("a", 1000) + `"}`}, "blanks": {"", " "},
 	} {
 		b.Run(name, func(b *testing.B) {
 			s, piece := newStore(), bytes.Repeat([]byte(parts[1]), (1<<20)/len(parts[1]))
