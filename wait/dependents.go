@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/davit/davit/internal/fields"
 )
 
 // maxSelectorValues keeps a selector within the length that proxies allow a URL.
@@ -40,7 +42,7 @@ type dependent struct {
 // serves reports whether a ReplicaSet is a Deployment's current one. The template decides, as it does for the
 // controller: the revision annotation can lag behind the generation.
 func (d dependent) serves(deployment *unstructured.Unstructured) bool {
-	return reflect.DeepEqual(d.template, mapping(deployment.Object, "spec", "template"))
+	return reflect.DeepEqual(d.template, fields.Map(deployment.Object, "spec", "template"))
 }
 
 func replicaSets() schema.GroupVersionResource {
@@ -125,7 +127,7 @@ func digest(kind string, obj *unstructured.Unstructured) dependent {
 			d.active = pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 		}
 	case "ReplicaSet":
-		d.template, d.troubles = mapping(obj.Object, "spec", "template"), replicaFailure(obj)
+		d.template, d.troubles = fields.Map(obj.Object, "spec", "template"), replicaFailure(obj)
 		unstructured.RemoveNestedField(d.template, "metadata", "labels", appsv1.DefaultDeploymentUniqueLabelKey)
 	case "Event":
 		if event, err := convert[corev1.Event](obj); err == nil {
@@ -215,7 +217,7 @@ func hasAll(labels, wanted map[string]string) bool {
 }
 
 func lacksPods(workload *unstructured.Unstructured) bool {
-	status := mapping(workload.Object, "status")
+	status := fields.Map(workload.Object, "status")
 	switch workload.GetKind() {
 	case "Job":
 		return number(status, "active") == 0 && !ended(workload)

@@ -19,11 +19,6 @@ func number(obj map[string]any, path ...string) int64 {
 	return n
 }
 
-func mapping(obj map[string]any, path ...string) map[string]any {
-	m, _ := lookup(obj, path...).(map[string]any)
-	return m
-}
-
 func entries(obj map[string]any, path ...string) []map[string]any {
 	list, _ := lookup(obj, path...).([]any)
 	var out []map[string]any

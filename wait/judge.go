@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/internal/builtin"
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/watches"
 )
 
@@ -41,7 +42,7 @@ func (g *group) judge(ctx context.Context, it *item, obj metav1.Object) (Verdict
 		return g.judgeDeadline(ctx, whole, v)
 	case g.kind.String() == kindStatefulSet && v.State == Ready:
 		return g.judgePartition(ctx, whole, v)
-	case !builtin.Group(g.kind.Group) && len(mapping(whole.Object, "status")) == 0:
+	case !builtin.Group(g.kind.Group) && len(fields.Map(whole.Object, "status")) == 0:
 		if expected, err := g.expectsStatus(ctx); err != nil || expected {
 			return progressing("no status yet, though its definition provides for one: is its controller running? " +
 				"(to not wait, annotate it davit.dev/wait: skip or give its kind a check)"), err
@@ -90,7 +91,7 @@ func (g *group) expectsStatus(ctx context.Context) (bool, error) {
 	expected := false
 	for _, version := range entries(crd, "spec", "versions") {
 		if text(version, "name") == g.resource.Version {
-			status := mapping(version, "schema", "openAPIV3Schema", "properties", "status", "properties")
+			status := fields.Map(version, "schema", "openAPIV3Schema", "properties", "status", "properties")
 			expected = status["conditions"] != nil || status["observedGeneration"] != nil
 		}
 	}
