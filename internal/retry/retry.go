@@ -132,3 +132,9 @@ type exhausted struct{ cause, last error }
 
 func (e *exhausted) Error() string   { return e.cause.Error() + ": " + e.last.Error() }
 func (e *exhausted) Unwrap() []error { return []error{e.cause, e.last} }
+
+// Absent reports whether the API server itself said that an object does not exist. A 404 in any other form comes
+// from something on the way, or is about the path, and says nothing of the object.
+func Absent(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
