@@ -36,6 +36,8 @@ func (e *Error) Error() string {
 	switch {
 	case e.Err == nil || errors.Is(e.Err, ErrFailed):
 		b.WriteString("not ready:")
+	case errors.Is(e.Err, context.DeadlineExceeded) && strings.Contains(e.Err.Error(), "timed out"):
+		fmt.Fprintf(&b, "%v waiting for:", e.Err)
 	case errors.Is(e.Err, context.DeadlineExceeded):
 		fmt.Fprintf(&b, "timed out (%v) waiting for:", e.Err)
 	default:

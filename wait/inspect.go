@@ -116,7 +116,8 @@ func (in *inspector) weigh() (next time.Time, lost bool) {
 			continue
 		}
 		for _, t := range family.troubles(it.obj) {
-			if t.severity < stubborn {
+			in.note(it, t.Container+"/"+t.Reason)
+			if t.severity < stubborn || t.severity == stubborn && in.rescue != nil {
 				continue
 			}
 			key := troubleKey{t.about, t.Container, t.ran}

@@ -36,6 +36,8 @@ func (g *group) judge(ctx context.Context, it *item, obj metav1.Object) (Verdict
 	}
 	v := ruleFor(g.kind)(whole)
 	switch {
+	case g.completion && v.State == Ready && g.isTask(whole) && !ended(whole):
+		return progressing("%s", join(", and ", v.Message, "it has not run to its end")), nil
 	case g.kind.String() == kindClaim && v.State == Progressing:
 		return g.judgePendingClaim(ctx, whole, v)
 	case g.kind.String() == kindDeployment && v.State == Failed:

@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -18,6 +19,19 @@ func WithCheck(kind schema.GroupKind, check Check) Option {
 // WithJobs says whether Jobs must complete, which is the default, or only exist.
 func WithJobs(complete bool) Option {
 	return func(w *settings) { w.jobs = complete }
+}
+
+// WithCompletion says whether Jobs, and Pods that run to an end, must have succeeded, as a hook must. A suspended Job
+// is then waited for, and neither WithJobs(false) nor the check Exists lets one pass. It is off by default.
+func WithCompletion(on bool) Option {
+	return func(w *settings) { w.completion = on }
+}
+
+// WithRescue gives Ready one more means, for pods that need something which would otherwise follow the wait. Once a
+// workload is unready and nothing has made progress for the grace period, Ready calls rescue with what is still
+// awaited, and then waits anew. That happens at most once, on the caller's goroutine. An error from rescue ends the wait.
+func WithRescue(rescue func(ctx context.Context, stuck []Status) error) Option {
+	return func(w *settings) { w.rescue = rescue }
 }
 
 // WithFailFast says whether the first lasting failure ends the wait, which is the default. Without it the wait goes on

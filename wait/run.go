@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/kube"
 )
 
@@ -31,6 +32,8 @@ type run struct {
 	groups []*group
 	// mu guards the groups' items, between each group's feed and its inspector.
 	mu sync.Mutex
+	// progressed is when an item last got further, for a run that has a rescue.
+	progressed time.Time
 }
 
 // item is one awaited object.
@@ -46,6 +49,8 @@ type item struct {
 	final bool
 	// obj is the whole object, kept while it is not ready.
 	obj *unstructured.Unstructured
+	// past holds the states that the object and its pods have been in, for a run that has a rescue.
+	past map[string]bool
 }
 
 // plan sorts the targets into groups, without a request.
@@ -114,10 +119,11 @@ func newItem(w wanted, position int) *item {
 
 // checkFor returns the caller's check for a kind, or nil if the default applies.
 func (w *Waiter) checkFor(kind schema.GroupKind) Check {
-	if check := w.checks[kind]; check != nil && !check.is(Default) {
+	mustEnd := w.completion && (kind.String() == kindJob || kind.String() == kindPod)
+	if check := w.checks[kind]; check != nil && !check.is(Default) && (!mustEnd || !check.is(Exists)) {
 		return check
 	}
-	if !w.jobs && kind.String() == kindJob {
+	if !w.jobs && !mustEnd && kind.String() == kindJob {
 		return Exists
 	}
 	return nil
@@ -132,11 +138,16 @@ func (w *Waiter) onlyExists(kind schema.GroupKind) bool {
 
 // follow runs all groups at once, until each is settled or one of them ends the wait.
 func (r *run) follow(ctx context.Context) error {
-	all, ctx := errgroup.WithContext(ctx)
+	watchdog, ctx := parallel.WithContext(ctx)
+	all, ctx := parallel.WithContext(ctx)
+	if r.rescue != nil && r.goal == untilReady {
+		watchdog.Go(func() error { return r.awaitStandstill(ctx) })
+	}
 	for _, g := range r.groups {
 		all.Go(func() error { return g.follow(ctx) })
 	}
-	if err := all.Wait(); err != nil {
+	watchdog.Go(all.Wait)
+	if err := watchdog.Wait(); err != nil {
 		return err
 	}
 	if r.goal == untilReady && len(r.unsettled()) > 0 {
@@ -157,6 +168,7 @@ func (r *run) publish(it *item) {
 	if t := it.lasting; t != nil && s.State == Progressing {
 		s.State, s.Message, s.Causes = Failed, t.Reason+": "+s.Message, []Cause{t.Cause}
 	}
+	r.note(it, string(it.own.State)+it.own.Message)
 	changed := s.State != it.status.State || s.Message != it.status.Message
 	if it.status = s; changed {
 		s.Causes = slices.Clone(s.Causes)

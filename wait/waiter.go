@@ -30,6 +30,9 @@ type settings struct {
 	failFast bool
 	grace    time.Duration
 	progress func(Status)
+
+	completion bool
+	rescue     func(context.Context, []Status) error
 }
 
 // New returns a Waiter. Later options override earlier ones.
@@ -76,9 +79,15 @@ func (w *Waiter) wait(ctx context.Context, goal goal, targets []Target) error {
 	if err != nil {
 		return err
 	}
+	start := time.Now()
 	switch err = r.follow(ctx); {
 	case err == nil:
 		return nil
+	case errors.Is(err, errStuck):
+		if err := w.rescue(ctx, r.unsettled()); err != nil {
+			return err
+		}
+		return w.rescued(start).wait(ctx, goal, targets)
 	case errors.Is(err, ErrFailed):
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)

@@ -27,6 +27,7 @@ func (r *run) deploy(ctx context.Context, p *plan) error {
 	if err := r.runHooks(ctx, p, p.pre); err != nil {
 		return err
 	}
+	post := p.post
 	for stage := range max(len(p.stages), 1) {
 		steps := filter(p.wanted, func(s *step) bool { return s.stage() == stage })
 		if err := r.applyAll(ctx, p, steps); err != nil {
@@ -37,11 +38,15 @@ func (r *run) deploy(ctx context.Context, p *plan) error {
 			applied.Message = p.stages[stage]
 		}
 		r.Emit(ctx, applied)
-		if err := r.awaitReady(ctx, p, steps); err != nil {
+		var rescue wait.Option
+		if stage >= len(p.stages)-1 { // a post hook may count on every object being there
+			rescue = r.rescueBy(p, &post)
+		}
+		if err := r.awaitReady(ctx, p, steps, rescue); err != nil {
 			return err
 		}
 	}
-	return r.runHooks(ctx, p, p.post)
+	return r.runHooks(ctx, p, post)
 }
 
 // applyAll applies the steps tier by tier. A failure ends it after the tier in which it happened.
@@ -89,7 +94,7 @@ func (r *run) awaitEstablished(ctx context.Context, steps []*step) error {
 	return wait.New(r.cluster).Ready(ctx, written(crds)...)
 }
 
-func (r *run) awaitReady(ctx context.Context, p *plan, steps []*step) error {
+func (r *run) awaitReady(ctx context.Context, p *plan, steps []*step, extra ...wait.Option) error {
 	steps = filter(steps, func(s *step) bool { return s.live != nil && !s.want.home })
 	if !r.Wait || len(steps) == 0 {
 		return nil
@@ -97,7 +102,7 @@ func (r *run) awaitReady(ctx context.Context, p *plan, steps []*step) error {
 	if err := r.unstick(ctx, p, steps); err != nil {
 		return err
 	}
-	return r.ready(ctx, p, steps)
+	return r.ready(ctx, p, steps, extra...)
 }
 
 func (r *run) ready(ctx context.Context, p *plan, steps []*step, extra ...wait.Option) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	stderrors "errors"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 
@@ -103,5 +104,24 @@ func (r *run) runHook(ctx context.Context, p *plan, s *step) error {
 	if !is(s.Ref, kindJob, kindPod, kindCRD) {
 		return nil
 	}
-	return r.ready(ctx, p, []*step{s}, wait.WithJobs(true))
+	return r.ready(ctx, p, []*step{s}, wait.WithCompletion(true))
+}
+
+// rescueBy returns the option by which a wait runs a chart's post-install hooks for pods that are stuck, and takes them
+// out of post. Helm does not wait by default, so a chart's pods may need what those hooks do.
+func (r *run) rescueBy(p *plan, post *[]*step) wait.Option {
+	early := func(s *step) bool { return s.Phase == manifest.PostInstall && s.want.hook.SelfContained }
+	hooks := filter(*post, early)
+	if len(hooks) == 0 {
+		return nil
+	}
+	return wait.WithRescue(func(ctx context.Context, stuck []wait.Status) error {
+		names := make([]string, len(stuck))
+		for i, s := range stuck {
+			names[i] = s.Ref.String()
+		}
+		r.warn(ctx, p, "the chart's post-install hooks run before the release is ready, since they may be what it is stuck on: %s", strings.Join(names, ", "))
+		*post = filter(*post, func(s *step) bool { return !early(s) })
+		return r.runHooks(ctx, p, hooks)
+	})
 }

@@ -1,0 +1,69 @@
+package wait
+
+import (
+	"context"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/retry"
+)
+
+// firstBackOff is the kubelet's first pause before it tries a container or an image again. Each later one is twice as
+// long, and so no longer than this and all earlier ones together.
+const firstBackOff = 10 * time.Second
+
+// errStuck ends a run that has a rescue to call.
+var errStuck = errors.New("stuck")
+
+// rescued returns the Waiter for what follows a rescue. Pods that began to fail at start may sit out a back-off
+// before they try again, which says nothing of whether the rescue has helped.
+func (w *Waiter) rescued(start time.Time) *Waiter {
+	next := *w
+	next.rescue = nil
+	next.grace += time.Since(start) + firstBackOff
+	return &next
+}
+
+// note counts a state as progress unless the item has been in it before, as it has in a crash loop. The caller holds mu.
+func (r *run) note(it *item, state string) {
+	if r.rescue == nil || it.past[state] {
+		return
+	}
+	if it.past == nil {
+		it.past = map[string]bool{}
+	}
+	it.past[state] = true
+	r.busyUntil(time.Now())
+}
+
+func (r *run) busyUntil(t time.Time) {
+	if t.After(r.progressed) {
+		r.progressed = t
+	}
+}
+
+// awaitStandstill returns errStuck once a workload is unready and nothing has made progress for the grace period.
+func (r *run) awaitStandstill(ctx context.Context) error {
+	for {
+		left, stuck := r.standstill()
+		if stuck {
+			return errStuck
+		}
+		if retry.Sleep(ctx, max(left, inspectPause)) != nil {
+			return nil
+		}
+	}
+}
+
+func (r *run) standstill() (left time.Duration, stuck bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, g := range r.groups {
+		for _, it := range g.items {
+			stuck = stuck || hasPods(g.kind) && it.own.State == Progressing
+		}
+	}
+	left = time.Until(r.progressed.Add(r.grace))
+	return left, stuck && left <= 0
+}
