@@ -8,6 +8,7 @@ import (
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
@@ -46,7 +47,11 @@ func (c *Client) Cluster() *kube.Cluster { return c.engine().Cluster() }
 // Get returns one revision of a release with its objects, hooks and values. Revision 0 is the newest.
 // Like every query for one release, it gives release.ErrNotFound if there is none.
 func (c *Client) Get(ctx context.Context, key release.Key, revision int) (*release.Release, error) {
-	return c.engine().Get(ctx, key, revision)
+	rel, err := c.engine().Get(ctx, key, revision)
+	if err == nil {
+		record.PlainInts(rel.Values)
+	}
+	return rel, err
 }
 
 // History returns a release's revisions, oldest first, without reading their contents.
@@ -91,7 +96,7 @@ func (c *Client) CopyTo(ctx context.Context, key release.Key, to *Client) error 
 	}
 	history := make([]*release.Release, len(summaries))
 	for i, s := range summaries {
-		if history[i], err = c.Get(ctx, key, s.Revision); err != nil {
+		if history[i], err = c.engine().Get(ctx, key, s.Revision); err != nil {
 			return err
 		}
 	}

@@ -9,9 +9,14 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// clone copies a value deeply into the few types that unstructured objects may hold. Go programs also write int
+// cloner copies a value deeply into the few types that unstructured objects may hold. Go programs also write int
 // and []string, on which apimachinery's own copy panics.
-func clone(value any, depth int) (any, error) {
+type cloner struct {
+	// keepTypes and sawTypes are about Int and Float, which otherwise become int64 and float64.
+	keepTypes, sawTypes bool
+}
+
+func (c *cloner) clone(value any, depth int) (any, error) {
 	if depth > maxDepth {
 		return nil, tooDeep()
 	}
@@ -21,6 +26,17 @@ func clone(value any, depth int) (any, error) {
 		return value, nil
 	case int:
 		return int64(v), nil
+	case Int:
+		if c.sawTypes = true; c.keepTypes {
+			return v, nil
+		}
+		return int64(v), nil
+	case Float:
+		plain, err := c.clone(float64(v), depth)
+		if c.sawTypes = true; c.keepTypes {
+			return v, err
+		}
+		return plain, err
 	case float64:
 		if math.IsNaN(v) || math.IsInf(v, 0) {
 			return nil, errors.New("a number is infinite or NaN, which JSON cannot hold: make it a string")
@@ -29,7 +45,7 @@ func clone(value any, depth int) (any, error) {
 	case map[string]any:
 		out := make(map[string]any, len(v))
 		for key, item := range v {
-			if out[key], err = clone(item, depth+1); err != nil {
+			if out[key], err = c.clone(item, depth+1); err != nil {
 				return nil, err
 			}
 		}
@@ -37,7 +53,7 @@ func clone(value any, depth int) (any, error) {
 	case []any:
 		out := make([]any, len(v))
 		for i, item := range v {
-			if out[i], err = clone(item, depth+1); err != nil {
+			if out[i], err = c.clone(item, depth+1); err != nil {
 				return nil, err
 			}
 		}
@@ -55,7 +71,7 @@ func cloneObject(obj Object) (Object, error) {
 	if obj.Unstructured == nil {
 		return obj, invalid(obj.Origin, "an object is nil")
 	}
-	value, err := clone(obj.Object, 0)
+	value, err := new(cloner).clone(obj.Object, 0)
 	if err != nil {
 		return obj, &Error{Origin: obj.Origin, Err: errors.Wrap(err, describe(obj))}
 	}

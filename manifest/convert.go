@@ -124,6 +124,9 @@ func (c *converter) scalar(n *yaml.Node) any {
 	value, err := scalar(n)
 	if f, ok := value.(float64); ok {
 		value, err = jsonNumber(f)
+		if whole, ok := value.(int64); ok && c.values {
+			value = float64(whole) // a module's schema tells 1.0 from 1
+		}
 	}
 	c.fail(n, err)
 	return value

@@ -23,7 +23,8 @@ import (
 //
 // The bundle shares its objects and values with the source, so copy one before changing it.
 func Render(ctx context.Context, src Source, in Input) (*Bundle, error) {
-	if _, err := clone(in.Values, 0); err != nil {
+	in, err := in.untyped()
+	if err != nil {
 		return nil, &Error{Err: errors.Wrap(err, "values")}
 	}
 	raw, err := call(ctx, src, in)

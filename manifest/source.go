@@ -20,6 +20,7 @@ type SourceFunc func(ctx context.Context, in Input) (*Bundle, error)
 func (f SourceFunc) Render(ctx context.Context, in Input) (*Bundle, error) { return f(ctx, in) }
 
 // Values configure a source, such as a chart. They hold what JSON can, with integers as int64.
+// [Int] and [Float] fix the type of a number.
 type Values = map[string]any
 
 // Input is what a source may know about the run that renders it.
@@ -30,12 +31,17 @@ type Input struct {
 	Revision int
 	// IsUpgrade is false for an install.
 	IsUpgrade bool
-	// Values are the user's, without the source's defaults.
+	// Values are the user's, without the source's defaults. [Render] makes each [Int] and [Float] among them
+	// an int64 or a float64: see [Input.TypedValues].
 	Values Values
+	// FromHelm says that the release was imported from Helm, so that a chart goes on rendering as it did there.
+	FromHelm bool
 	// ServerVersion is the cluster's, such as "v1.34.3". It is empty offline.
 	ServerVersion string
 	// APIVersions are the served APIs, each as "apps/v1" and, per kind, as "apps/v1/Deployment". Nil offline.
 	APIVersions []string
 	// Cluster is for reading only. It is nil offline.
 	Cluster *kube.Cluster
+
+	typed Values
 }

@@ -55,7 +55,7 @@ func ParseValues(name string, data []byte) (Values, error) {
 
 // MergeValues returns the layers merged deeply, later over earlier: mappings key by key, while a list or a scalar
 // replaces what was there. A null is kept, so that it can remove the source's default. Integers of any Go type
-// become int64. The result is never nil and shares nothing with the layers.
+// but [Int] become int64. The result is never nil and shares nothing with the layers.
 func MergeValues(layers ...Values) Values {
 	merged := Values{}
 	for _, layer := range layers {
@@ -76,7 +76,7 @@ func ResolveValues(defaults, user Values) Values {
 func cloneValues(values Values) Values {
 	out := make(Values, len(values))
 	for key, value := range values {
-		copied, err := clone(value, 1)
+		copied, err := (&cloner{keepTypes: true}).clone(value, 1)
 		if err != nil {
 			copied = unusable{err}
 		}

@@ -88,7 +88,9 @@ func FuzzParseValues(f *testing.F) {
 		}
 		stored, err := json.Marshal(got)
 		require.NoError(t, err)
-		require.Equal(t, got, values(t, string(stored)))
+		again, err := json.Marshal(values(t, string(stored)))
+		require.NoError(t, err)
+		require.Equal(t, string(stored), string(again))
 		require.Equal(t, got, manifest.MergeValues(got, got))
 	})
 }

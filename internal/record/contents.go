@@ -17,7 +17,9 @@ import (
 // object its Item and the object itself.
 type Contents struct {
 	Values json.RawMessage `json:"values,omitempty"`
-	Notes  string          `json:"notes,omitempty"`
+	// ValueTypes is the result of [ValueTypes].
+	ValueTypes string `json:"valueTypes,omitempty"`
+	Notes      string `json:"notes,omitempty"`
 	// Stages are the stages' names.
 	Stages []string `json:"stages,omitempty"`
 	Items  []Item   `json:"-"`
@@ -78,12 +80,11 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 	if err := d.Decode(&header); err != nil {
 		return err
 	}
-	if len(header.Values) > 0 {
-		if err := kjson.Unmarshal(header.Values, &rel.Values); err != nil {
-			return err
-		}
+	values, err := DecodeValues(header.Values, header.ValueTypes)
+	if err != nil {
+		return err
 	}
-	rel.Notes = header.Notes
+	rel.Values, rel.Notes = values, header.Notes
 	for _, name := range header.Stages {
 		rel.Stages = append(rel.Stages, manifest.Stage{Name: name})
 	}

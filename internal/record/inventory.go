@@ -17,8 +17,9 @@ import (
 type Inventory struct {
 	Entries map[kube.Ref]Entry
 	// Values repeats those of revision ValuesOf, so that an upgrade can reuse them without reading that revision.
-	Values   json.RawMessage
-	ValuesOf int
+	Values     json.RawMessage
+	ValueTypes string
+	ValuesOf   int
 }
 
 // Entry is what is known of one object.
@@ -42,9 +43,10 @@ type Entry struct {
 }
 
 type wireInventory struct {
-	Entries  []wireEntry     `json:"entries"`
-	Values   json.RawMessage `json:"values,omitempty"`
-	ValuesOf int             `json:"valuesOf,omitempty"`
+	Entries    []wireEntry     `json:"entries"`
+	Values     json.RawMessage `json:"values,omitempty"`
+	ValueTypes string          `json:"valueTypes,omitempty"`
+	ValuesOf   int             `json:"valuesOf,omitempty"`
 }
 
 type wireEntry struct {
@@ -62,7 +64,7 @@ func WriteInventory(ctx context.Context, l *Lock[Release], inv Inventory) (Blob,
 
 // Encode writes the inventory's stored form.
 func (inv Inventory) Encode(w io.Writer) error {
-	wire := wireInventory{Entries: make([]wireEntry, 0, len(inv.Entries)), Values: inv.Values, ValuesOf: inv.ValuesOf}
+	wire := wireInventory{Entries: make([]wireEntry, 0, len(inv.Entries)), Values: inv.Values, ValueTypes: inv.ValueTypes, ValuesOf: inv.ValuesOf}
 	for _, ref := range slices.SortedFunc(maps.Keys(inv.Entries), kube.Ref.Compare) {
 		wire.Entries = append(wire.Entries, wireEntry{ref.Group, ref.Kind, ref.Namespace, ref.Name, inv.Entries[ref]})
 	}
@@ -77,7 +79,7 @@ func ReadInventory(ctx context.Context, s Store[Release], head *Head[Release]) (
 			return Inventory{}, errors.Wrapf(err, "the inventory of release %s", head.Key)
 		}
 	}
-	inv := Inventory{Entries: make(map[kube.Ref]Entry, len(wire.Entries)), Values: wire.Values, ValuesOf: wire.ValuesOf}
+	inv := Inventory{Entries: make(map[kube.Ref]Entry, len(wire.Entries)), Values: wire.Values, ValueTypes: wire.ValueTypes, ValuesOf: wire.ValuesOf}
 	for _, e := range wire.Entries {
 		inv.Entries[kube.Ref{Group: e.Group, Kind: e.Kind, Namespace: e.Namespace, Name: e.Name}] = e.Entry
 	}

@@ -76,6 +76,7 @@ type Source struct {
 	Version    string `json:"version,omitempty"`
 	AppVersion string `json:"appVersion,omitempty"`
 	Digest     string `json:"digest,omitempty"`
+	FromHelm   bool   `json:"fromHelm,omitempty"`
 }
 
 // Is reports whether the revision exists and has the given status.

@@ -1,0 +1,102 @@
+package record
+
+import (
+	"encoding/json"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/davit/davit/manifest"
+)
+
+// The letters for the types of numbers. They are stored beside the values' JSON, and not in it, so that equal
+// values have one digest whatever their types.
+const (
+	asInJSON   = '-'
+	typedInt   = 'I'
+	typedFloat = 'F'
+	wholeFloat = 'f'
+)
+
+// ValueTypes returns what JSON loses of values: a letter for each number, up to the last that needs one.
+func ValueTypes(values manifest.Values) string {
+	var letters []byte
+	mapNumbers(manifest.MergeValues(values), func(number any) any {
+		letter := byte(asInJSON)
+		switch n := number.(type) {
+		case manifest.Int:
+			letter = typedInt
+		case manifest.Float:
+			letter = typedFloat
+		case float64:
+			if n == math.Trunc(n) {
+				letter = wholeFloat
+			}
+		}
+		letters = append(letters, letter)
+		return number
+	})
+	return strings.TrimRight(string(letters), string(asInJSON))
+}
+
+// DecodeValues returns stored values, with the types that [ValueTypes] noted.
+func DecodeValues(data json.RawMessage, types string) (values manifest.Values, err error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	if err := kjson.Unmarshal(data, &values); err != nil || types == "" {
+		return values, err
+	}
+	mapNumbers(values, func(number any) any {
+		if types == "" {
+			return number
+		}
+		letter := types[0]
+		types = types[1:]
+		integer, isInt := number.(int64)
+		float, isFloat := number.(float64)
+		if !isFloat {
+			float = float64(integer)
+		}
+		switch {
+		case letter == typedInt && isInt:
+			return manifest.Int(integer)
+		case letter == typedFloat:
+			return manifest.Float(float)
+		case letter == wholeFloat:
+			return float
+		}
+		return number
+	})
+	return values, nil
+}
+
+// PlainInts turns each manifest.Int among values into an int64.
+func PlainInts(values manifest.Values) {
+	mapNumbers(values, func(number any) any {
+		if n, ok := number.(manifest.Int); ok {
+			return int64(n)
+		}
+		return number
+	})
+}
+
+// mapNumbers replaces the numbers in value, in the order in which its JSON has them.
+func mapNumbers(value any, f func(any) any) any {
+	switch v := value.(type) {
+	case manifest.Values:
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			v[key] = mapNumbers(v[key], f)
+		}
+	case []any:
+		for i := range v {
+			v[i] = mapNumbers(v[i], f)
+		}
+	case int64, float64, manifest.Int, manifest.Float:
+		return f(v)
+	}
+	return value
+}
