@@ -32,7 +32,7 @@ func DetectOCI(ctx context.Context, location string, opts ...Option) (bool, erro
 	if len(tags) > 0 {
 		// Other artifacts have other rules for versions, and any tag tells what the repository is for.
 		// The first is a version if there is one, rather than a signature.
-		artifact, err = repo.Artifact(ctx, slices.Min(tags))
+		artifact, err = repo.Artifact(ctx, slices.Min(tags), configMediaType)
 	}
 	if err != nil {
 		return false, errors.Wrap(err, location)
@@ -51,7 +51,7 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 		return nil, err
 	}
 	if artifact.Config.MediaType != configMediaType {
-		return nil, invalid(errors.Errorf("the artifact is not a chart: its media type is %q", artifact.Config.MediaType))
+		return nil, invalid(errors.Errorf("the artifact is not a chart: %s", artifact.Kind()))
 	}
 	layers, err := artifact.Content(layerMediaType, legacyLayerMediaType)
 	if err != nil {
@@ -73,12 +73,12 @@ func tagOf(version string) string { return strings.ReplaceAll(version, "+", "_")
 // resolve returns the artifact to pull. If no version fits, it returns the repository's tags with the error.
 func (o options) resolve(ctx context.Context, repo *oci.Repository) (*oci.Artifact, []string, error) {
 	if repo.Reference != "" {
-		artifact, err := repo.Artifact(ctx, repo.Reference)
+		artifact, err := repo.Artifact(ctx, repo.Reference, configMediaType)
 		return artifact, nil, err
 	}
 	// An exact version needs no right to list tags.
 	if _, err := semver.StrictNewVersion(o.version); err == nil {
-		if artifact, err := repo.Artifact(ctx, tagOf(o.version)); !errors.Is(err, errdef.ErrNotFound) {
+		if artifact, err := repo.Artifact(ctx, tagOf(o.version), configMediaType); !errors.Is(err, errdef.ErrNotFound) {
 			return artifact, nil, err
 		}
 	}
@@ -98,6 +98,6 @@ func (o options) resolve(ctx context.Context, repo *oci.Repository) (*oci.Artifa
 	if err != nil {
 		return nil, tags, err
 	}
-	artifact, err := repo.Artifact(ctx, tagOf(version))
+	artifact, err := repo.Artifact(ctx, tagOf(version), configMediaType)
 	return artifact, nil, err
 }

@@ -4,13 +4,16 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -203,4 +206,62 @@ func TestPackedSubChartAndRemoteSchema(t *testing.T) {
 	require.Len(t, objects, 1)
 	assert.Equal(t, "parent/charts/app/templates/config.yaml", objects[0].Origin.File)
 	assert.Equal(t, int64(1), requests.Load())
+}
+
+func TestChartBehindAnIndex(t *testing.T) {
+	t.Parallel()
+	registry := testregistry.Start(t)
+	chart := registry.Push(t, "app", testregistry.Artifact{
+		ConfigType: "application/vnd.cncf.helm.config.v1+json", LayerType: "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
+		Layers: [][]byte{testregistry.Pack(t, chartFS("1.0.0"), "app")},
+	})
+	image := registry.Push(t, "app", testregistry.Artifact{ConfigType: "application/vnd.oci.image.config.v1+json"})
+	index := registry.PushIndex(t, "app", "1.0.0", image, chart)
+	nested := registry.PushIndex(t, "app", "nested", image, index)
+	registry.PushIndex(t, "app", "images", image)
+	location := "oci://" + registry.Host + "/app"
+	opts := []helm.Option{helm.WithPlainHTTP(true), helm.WithCredentials(testregistry.Username, testregistry.Password)}
+
+	for reference, digest := range map[string]string{"": index, ":1.0.0": index, "@" + index: index, ":nested": nested} {
+		isChart, err := helm.DetectOCI(t.Context(), location+reference, opts...)
+		require.NoError(t, err)
+		assert.True(t, isChart, reference)
+		assert.Equal(t, manifest.Info{Name: "app", Version: "1.0.0", Digest: digest}, render(t, helm.Chart(location+reference, opts...), input(nil)).Info)
+	}
+	assert.ErrorContains(t, renderError(t, helm.Chart(location+":images", opts...), nil), "not a chart: it is an index that holds none")
+
+	// Each request fails once: its connection is refused, or its reply breaks off with an error that nobody knows.
+	for _, failure := range []flaky{{refuse: true}, {}} {
+		failure.failed = map[string]bool{}
+		render(t, helm.Chart(location+":1.0.0", append(opts, helm.WithTransport(failure))...), input(nil))
+	}
+}
+
+type flaky struct {
+	refuse bool
+	failed map[string]bool
+}
+
+func (f flaky) RoundTrip(req *http.Request) (*http.Response, error) {
+	first := !f.failed[req.URL.Path]
+	if f.failed[req.URL.Path] = true; first && f.refuse {
+		return nil, syscall.ECONNREFUSED
+	}
+	resp, err := http.DefaultTransport.RoundTrip(req)
+	if err == nil && first {
+		_ = resp.Body.Close()
+		resp.Body = io.NopCloser(iotest.ErrReader(os.ErrClosed))
+	}
+	return resp, err
+}
+
+func TestRepositorySurvivesAFailedAttempt(t *testing.T) {
+	t.Parallel()
+	dir := publish(t)
+	output(t, helmCommand(t)("repo", "index", dir))
+	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
+	defer server.Close()
+	for _, refuse := range []bool{true, false} {
+		render(t, helm.Chart("app", helm.WithRepository(server.URL), helm.WithTransport(flaky{refuse, map[string]bool{}})), input(nil))
+	}
 }

@@ -30,7 +30,7 @@ func pull(ctx context.Context, location string, o options) (*contents, error) {
 		return nil, invalid(errors.Errorf("the address asks for %s and the version for %s: give one", repo.Reference, version))
 	}
 	reference := cmp.Or(repo.Reference, version, latest)
-	artifact, err := repo.Artifact(ctx, reference)
+	artifact, err := repo.Artifact(ctx, reference, configMediaType)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func pull(ctx context.Context, location string, o options) (*contents, error) {
 		return nil, errors.Errorf("%s has digest %s, not %s", reference, artifact.Digest, o.digest)
 	}
 	if artifact.Config.MediaType != configMediaType {
-		return nil, invalid(errors.Errorf("%s is not a Timoni module: its media type is %q", reference, artifact.Config.MediaType))
+		return nil, invalid(errors.Errorf("%s is not a Timoni module: %s", reference, artifact.Kind()))
 	}
 
 	// The vendored schemas and the module's own files come in separate layers of one tree.

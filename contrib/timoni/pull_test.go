@@ -54,6 +54,9 @@ func TestRegistry(t *testing.T) {
 	assert.Equal(t, render(t, timoni.Module(shop, timoni.WithVersion("1.1.0")), nil).Stages, pulled.Stages)
 
 	t.Setenv("DOCKER_CONFIG", registry.DockerConfig(t, testregistry.Password))
+	indexed := old
+	indexed.Digest = registry.PushIndex(t, "shop", "index", registry.Push(t, "shop", testregistry.Artifact{ConfigType: "application/x.other"}), old.Digest)
+	assert.Equal(t, indexed, render(t, module("shop:index", timoni.WithDigest(indexed.Digest)), nil).Info)
 	for _, src := range []manifest.Source{
 		module("shop:1.0.0"), module("shop@" + old.Digest), module("shop", timoni.WithVersion("@"+old.Digest)),
 		module("shop", timoni.WithVersion("1.0.0"), timoni.WithDigest(old.Digest)),

@@ -3,12 +3,14 @@ package oci
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
@@ -27,6 +29,8 @@ const (
 	// A registry may serve as few as 100 tags a page. These two end a listing that has no end.
 	maxTagPages = 5000
 	maxTagBytes = 16 << 20
+	// maxManifests bounds the search through an index and those that it holds.
+	maxManifests = 64
 )
 
 // Repository is a connection to one repository. It is not for concurrent use.
@@ -41,10 +45,12 @@ type Repository struct {
 	loginErr error
 }
 
-// Artifact is a manifest and its digest.
+// Artifact is a manifest, and the digest of what was asked for: the manifest, or the index that holds it.
 type Artifact struct {
 	ocispec.Manifest
-	Digest string
+	// Entries are set if it is an index.
+	Entries []ocispec.Descriptor `json:"manifests"`
+	Digest  string               `json:"-"`
 }
 
 // Open takes oci://host/name, with an optional :tag and @digest. It makes no request.
@@ -99,8 +105,51 @@ func (r *Repository) Tags(ctx context.Context) ([]string, error) {
 	return all, errors.Wrap(r.explain(err), "list versions")
 }
 
-// Artifact fetches the manifest with the given tag or digest.
-func (r *Repository) Artifact(ctx context.Context, reference string) (*Artifact, error) {
+// Artifact fetches the manifest with the given tag or digest. Of an index it is the first whose configuration has
+// that media type, or else the index itself.
+func (r *Repository) Artifact(ctx context.Context, reference, configType string) (*Artifact, error) {
+	top, err := r.manifest(ctx, reference)
+	if err != nil {
+		return nil, err
+	}
+	queue := top.candidates(configType)
+	for i := 0; i < len(queue); i++ {
+		if i == maxManifests {
+			return nil, errors.Errorf("the index %s is over the limit of %d manifests: ask for one of them by its digest", reference, maxManifests)
+		}
+		// Any other text would be taken for a tag, or for another repository.
+		if err := queue[i].Digest.Validate(); err != nil {
+			return nil, errors.Wrapf(err, "index %s", reference)
+		}
+		inner, err := r.manifest(ctx, queue[i].Digest.String())
+		if err != nil {
+			return nil, errors.Wrapf(err, "index %s", reference)
+		}
+		if inner.Config.MediaType == configType {
+			inner.Digest, inner.Annotations = top.Digest, labels.Merge(top.Annotations, inner.Annotations)
+			return inner, nil
+		}
+		queue = append(queue, inner.candidates(configType)...)
+	}
+	return top, nil
+}
+
+// candidates returns an index's entries, starting with those that claim the type. Few indexes say.
+func (a *Artifact) candidates(configType string) []ocispec.Descriptor {
+	claims := func(d ocispec.Descriptor) bool { return d.ArtifactType == configType }
+	return slices.Concat(slices.DeleteFunc(slices.Clone(a.Entries), func(d ocispec.Descriptor) bool { return !claims(d) }),
+		slices.DeleteFunc(slices.Clone(a.Entries), claims))
+}
+
+// Kind describes an artifact that is not what was wanted.
+func (a *Artifact) Kind() string {
+	if a.Entries != nil {
+		return "it is an index that holds none"
+	}
+	return fmt.Sprintf("its media type is %q", a.Config.MediaType)
+}
+
+func (r *Repository) manifest(ctx context.Context, reference string) (*Artifact, error) {
 	desc, body, err := r.remote.FetchReference(ctx, reference)
 	if err != nil {
 		return nil, r.explain(err)
@@ -114,7 +163,7 @@ func (r *Repository) Artifact(ctx context.Context, reference string) (*Artifact,
 		return nil, errors.Wrapf(err, "manifest of %s", reference)
 	}
 	artifact := &Artifact{Digest: desc.Digest.String()}
-	if err := json.Unmarshal(data, &artifact.Manifest); err != nil {
+	if err := json.Unmarshal(data, artifact); err != nil {
 		return nil, errors.Wrapf(err, "manifest of %s", reference)
 	}
 	return artifact, nil

@@ -7,6 +7,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net"
@@ -107,12 +108,7 @@ type Artifact struct {
 // Push uploads an artifact to the repository name under the given tags, and returns its digest.
 func (r *Registry) Push(t testing.TB, name string, a Artifact, tags ...string) string {
 	t.Helper()
-	repo, err := remote.NewRepository(r.Host + "/" + name)
-	require.NoError(t, err)
-	repo.PlainHTTP = true
-	repo.Client = &auth.Client{Cache: auth.NewCache(), Credential: func(context.Context, string) (auth.Credential, error) {
-		return auth.Credential{Username: Username, Password: Password}, nil
-	}}
+	repo := r.repository(t, name)
 	push := func(mediaType string, data []byte) ocispec.Descriptor {
 		desc, err := oras.PushBytes(t.Context(), repo, mediaType, data)
 		require.NoError(t, err)
@@ -129,6 +125,34 @@ func (r *Registry) Push(t testing.TB, name string, a Artifact, tags ...string) s
 		require.NoError(t, repo.Tag(t.Context(), desc, tag))
 	}
 	return desc.Digest.String()
+}
+
+// PushIndex tags an index of manifests that the repository name has, and returns its digest.
+func (r *Registry) PushIndex(t testing.TB, name, tag string, digests ...string) string {
+	t.Helper()
+	repo, index := r.repository(t, name), ocispec.Index{MediaType: ocispec.MediaTypeImageIndex}
+	index.SchemaVersion = 2
+	for _, digest := range digests {
+		desc, err := repo.Resolve(t.Context(), digest)
+		require.NoError(t, err)
+		index.Manifests = append(index.Manifests, desc)
+	}
+	data, err := json.Marshal(index)
+	require.NoError(t, err)
+	desc, err := oras.TagBytes(t.Context(), repo, index.MediaType, data, tag)
+	require.NoError(t, err)
+	return desc.Digest.String()
+}
+
+func (r *Registry) repository(t testing.TB, name string) *remote.Repository {
+	t.Helper()
+	repo, err := remote.NewRepository(r.Host + "/" + name)
+	require.NoError(t, err)
+	repo.PlainHTTP = true
+	repo.Client = &auth.Client{Cache: auth.NewCache(), Credential: func(context.Context, string) (auth.Credential, error) {
+		return auth.Credential{Username: Username, Password: Password}, nil
+	}}
+	return repo
 }
 
 // Pack returns the files of fsys as a gzipped tar archive, each under the folder prefix.
