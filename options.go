@@ -65,7 +65,8 @@ func WithMaxHistory(n int) ClientOption {
 }
 
 // WithLockTTL sets how long a lock outlives its holder's last sign of life. The default is 15 seconds.
-// A run that cannot reach the storage for four fifths of this time stops with release.ErrLockLost.
+// A run that cannot reach the storage for four fifths of this time stops writing. It goes on once the storage shows
+// that nobody took over, and otherwise ends with release.ErrLockLost.
 func WithLockTTL(d time.Duration) ClientOption {
 	return opt.ForClient{Func: func(s *opt.Settings) { s.LockTTL = d }}
 }

@@ -86,6 +86,9 @@ func (r savedRelease) key() release.Key { return release.Key{Namespace: r.Namesp
 
 func (s state) exists() bool { return len(s.Index.Chunks) > 0 }
 
+// Format implements record.State.
+func (state) Format() int { return 1 }
+
 // Blobs implements record.State.
 func (s state) Blobs() []record.Blob {
 	if !s.exists() {

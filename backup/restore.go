@@ -112,7 +112,7 @@ func (r *restoring) execute(ctx context.Context) (err error) {
 		err = r.writeAll(work)
 	}
 	for _, h := range r.releases {
-		if h.recorded && h.Held() == nil {
+		if h.recorded && h.Lock().Lost() == nil {
 			err = stderrors.Join(err, r.commit(ctx, h))
 		}
 	}

@@ -58,7 +58,7 @@ func applied(e fields.Entry) bool {
 func (p *placing) setStatus(ctx context.Context, live *unstructured.Unstructured, status any) (*unstructured.Unstructured, error) {
 	body := live.DeepCopy()
 	body.Object["status"] = status
-	after, err := p.send(ctx, func() (*unstructured.Unstructured, error) {
+	after, err := p.send(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
 		return p.own.UpdateStatus(ctx, body, metav1.UpdateOptions{FieldManager: engine.ManagerRestore})
 	})
 	if apierrors.IsNotFound(err) { // its kind has no such subresource, so the status went with the object
@@ -104,7 +104,7 @@ func (p *placing) patch(ctx context.Context, changes tree) (*unstructured.Unstru
 	if err != nil {
 		return nil, err
 	}
-	return p.send(ctx, func() (*unstructured.Unstructured, error) {
+	return p.send(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
 		return p.own.Patch(ctx, p.it.Ref.Name, types.MergePatchType, body, metav1.PatchOptions{FieldManager: engine.ManagerRestore})
 	})
 }

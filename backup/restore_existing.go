@@ -147,7 +147,7 @@ func (p *placing) replace(ctx context.Context, live *unstructured.Unstructured, 
 		body.Object["status"] = status
 	}
 	options := metav1.UpdateOptions{FieldManager: engine.ManagerRestore, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun(dry)}
-	return p.send(ctx, func() (*unstructured.Unstructured, error) { return p.user.Update(ctx, body, options) })
+	return p.send(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) { return p.user.Update(ctx, body, options) })
 }
 
 // merge adds the saved fields to an object that the cluster has made by itself.
@@ -157,7 +157,7 @@ func (p *placing) merge(ctx context.Context) (*unstructured.Unstructured, error)
 		return nil, err
 	}
 	options := metav1.PatchOptions{FieldManager: engine.ManagerRestore, DryRun: dryRun(p.DryRun)}
-	live, err := p.send(ctx, func() (*unstructured.Unstructured, error) {
+	live, err := p.send(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) {
 		return p.user.Patch(ctx, p.it.Ref.Name, types.MergePatchType, patch, options)
 	})
 	if err == nil {

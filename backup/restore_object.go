@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/mask"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -227,15 +228,12 @@ func (p *placing) get(ctx context.Context) (*unstructured.Unstructured, error) {
 }
 
 // send makes a request that changes the cluster, each time only if the object's release is still ours to change.
-func (p *placing) send(ctx context.Context, request func() (*unstructured.Unstructured, error)) (*unstructured.Unstructured, error) {
-	return engine.Call(ctx, p.engine, func() (*unstructured.Unstructured, error) {
-		if h := p.it.release; h != nil && h.Restoration != nil {
-			if err := h.Held(); err != nil {
-				return nil, err
-			}
-		}
-		return request()
-	})
+func (p *placing) send(ctx context.Context, request func(context.Context) (*unstructured.Unstructured, error)) (*unstructured.Unstructured, error) {
+	var lock *record.Lock[record.Release]
+	if h := p.it.release; h != nil && h.Restoration != nil {
+		lock = h.Lock()
+	}
+	return engine.Call(ctx, p.engine, func() (*unstructured.Unstructured, error) { return record.Fenced(ctx, lock, request) })
 }
 
 func dryRun(on bool) []string {
@@ -261,7 +259,7 @@ func (p *placing) create(ctx context.Context) (*unstructured.Unstructured, error
 	}
 	// Strict, since a field that the server dropped in silence would be lost.
 	options := metav1.CreateOptions{FieldManager: engine.ManagerRestore, FieldValidation: metav1.FieldValidationStrict, DryRun: dryRun(p.DryRun)}
-	live, err := p.send(ctx, func() (*unstructured.Unstructured, error) { return p.user.Create(ctx, body, options) })
+	live, err := p.send(ctx, func(ctx context.Context) (*unstructured.Unstructured, error) { return p.user.Create(ctx, body, options) })
 	if err == nil {
 		p.outcome, p.it.written = Created, !p.DryRun
 	}

@@ -46,7 +46,7 @@ func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.
 
 func (w *writer) locked(ctx context.Context, operation release.Operation, head *record.Head[state], do func(context.Context, *writer) error) (err error) {
 	if !w.DryRun {
-		claim := record.Claim{Operation: operation, Term: w.LockTTL, Patience: w.QueueTime(), Queued: w.Queued(ctx)}
+		claim := record.Claim{Operation: operation, Term: w.LockTTL, Patience: w.QueueTime(), Endurance: w.Timeout, Queued: w.Queued(ctx)}
 		if w.lock, err = w.store.Acquire(ctx, head, claim); err != nil {
 			return err
 		}

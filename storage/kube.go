@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/pkg/errors"
@@ -31,7 +32,7 @@ func (d *kubeDriver) Get(ctx context.Context, key Key) (Entry, error) {
 		return Entry{}, err
 	}
 	o, err := d.objects.get(ctx, key.Namespace, objectName(key))
-	if apierrors.IsNotFound(err) {
+	if err = vouched(err); apierrors.IsNotFound(err) {
 		return Entry{}, notFound(key)
 	}
 	if err != nil {
@@ -57,7 +58,7 @@ func (d *kubeDriver) Put(ctx context.Context, e Entry) (string, error) {
 		}
 	}
 	written, err := d.objects.write(ctx, o)
-	switch {
+	switch err = vouched(err); {
 	case err == nil:
 		return written.version(), nil
 	case apierrors.IsAlreadyExists(err), replace && (apierrors.IsConflict(err) || apierrors.IsNotFound(err)):
@@ -87,7 +88,7 @@ func (d *kubeDriver) Delete(ctx context.Context, key Key, version string) error 
 	}
 	only := &metav1.Preconditions{UID: &uid, ResourceVersion: &resourceVersion}
 	err := d.objects.remove(ctx, key.Namespace, objectName(key), metav1.DeleteOptions{Preconditions: only})
-	switch {
+	switch err = vouched(err); {
 	case apierrors.IsNotFound(err):
 		return notFound(key)
 	case apierrors.IsConflict(err):
@@ -110,7 +111,7 @@ func (d *kubeDriver) deleteAnyVersion(ctx context.Context, key Key) error {
 			return notFound(key)
 		}
 		if !apierrors.IsForbidden(err) && !apierrors.IsMethodNotSupported(err) {
-			return d.wrap(err, "delete", key)
+			return d.wrap(vouched(err), "delete", key)
 		}
 		d.noDeleteCollection.Store(true)
 	}
@@ -141,7 +142,7 @@ func (d *kubeDriver) List(ctx context.Context, q Query) ([]Entry, error) {
 			err = mark(ErrUnavailable, err) // a list from the start will work
 		}
 		if err != nil {
-			return nil, errors.Wrapf(err, "list the %ss of bucket %q", d.kind, q.Bucket)
+			return nil, errors.Wrapf(vouched(err), "list the %ss of bucket %q", d.kind, q.Bucket)
 		}
 		for _, o := range page {
 			if e, ok := o.entry(); ok {
@@ -164,6 +165,17 @@ func (d *kubeDriver) page(ctx context.Context, q Query, options metav1.ListOptio
 
 func (d *kubeDriver) selecting(bucket string) metav1.ListOptions {
 	return metav1.ListOptions{LabelSelector: BucketLabel + "=" + bucketLabel(bucket), FieldSelector: d.fields}
+}
+
+// vouched keeps a 404 or a 409 that is no Status, such as a gateway's, from passing for a fact about an object.
+func vouched(err error) error {
+	var status *apierrors.StatusError
+	if errors.As(err, &status) && apierrors.IsUnexpectedServerError(err) {
+		if code := status.ErrStatus.Code; code == http.StatusNotFound || code == http.StatusConflict {
+			return errors.Errorf("the answer is a %d that is not from the API server", code)
+		}
+	}
+	return err
 }
 
 func (d *kubeDriver) wrap(err error, verb string, key Key) error {

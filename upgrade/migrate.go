@@ -157,6 +157,7 @@ func (r *migrating) check() error {
 type lockOnly struct{}
 
 func (lockOnly) Blobs() []record.Blob { return nil }
+func (lockOnly) Format() int          { return 1 }
 
 // locked keeps other migrations of the release out. The release's own lock is taken by each run within.
 func (r *migrating) locked(ctx context.Context) (err error) {
@@ -173,7 +174,9 @@ func (r *migrating) locked(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	lock, err := locks.Acquire(ctx, head, record.Claim{Operation: release.OperationMigrate, Term: r.settings.LockTTL, Patience: r.settings.QueueTime(), Queued: r.Queued(ctx)})
+	lock, err := locks.Acquire(ctx, head, record.Claim{
+		Operation: release.OperationMigrate, Term: r.settings.LockTTL, Patience: r.settings.QueueTime(), Endurance: r.settings.Timeout, Queued: r.Queued(ctx),
+	})
 	if err != nil {
 		return err
 	}

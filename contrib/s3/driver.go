@@ -11,8 +11,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/storage"
 )
 
@@ -136,7 +136,7 @@ func (d *Driver) listObjects(ctx context.Context, q storage.Query) ([]storage.En
 
 // fill reads the objects whose data or true name is needed, and drops those that were deleted meanwhile.
 func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly bool) ([]storage.Entry, error) {
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := parallel.WithContext(ctx)
 	group.SetLimit(parallelReads)
 	for i, listed := range entries {
 		key := listed.Key

@@ -243,6 +243,7 @@ func TestFailures(t *testing.T) {
 		"bare conflict": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusConflict) }, true},
 		"forbidden":     {status(403, "AccessDenied"), false},
 		"bucket gone":   {status(404, "NoSuchBucket"), false},
+		"another 404":   {status(404, "NotFound"), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

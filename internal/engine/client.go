@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 )
 
@@ -112,21 +113,14 @@ func (r *run) refresh(ctx context.Context, s *step) error {
 	return err
 }
 
-// write makes a request that changes the cluster, each time only if the run still holds its lock.
-func write[T any](ctx context.Context, r *run, request func() (T, error)) (T, error) {
-	return Call(ctx, r.Engine, func() (none T, err error) {
-		if r.lock != nil {
-			if err := r.lock.Held(); err != nil {
-				return none, err
-			}
-		}
-		return request()
-	})
+// write makes a request that changes the cluster, each time only while the run holds its lock.
+func write[T any](ctx context.Context, r *run, request func(context.Context) (T, error)) (T, error) {
+	return Call(ctx, r.Engine, func() (T, error) { return record.Fenced(ctx, r.lock, request) })
 }
 
 // patch asks for only the metadata in reply, which saves the server and the client most of their encoding.
 func (r *run) patch(ctx context.Context, s *step, kind types.PatchType, body []byte, o metav1.PatchOptions) (*meta, error) {
-	return write(ctx, r, func() (*meta, error) {
+	return write(ctx, r, func(ctx context.Context) (*meta, error) {
 		return r.cluster.Metadata().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace).Patch(ctx, s.Ref.Name, kind, body, o)
 	})
 }

@@ -118,7 +118,7 @@ func (r *run) deleteOptions(s *step) metav1.DeleteOptions {
 }
 
 func (r *run) sendDelete(ctx context.Context, s *step, options metav1.DeleteOptions) error {
-	_, err := write(ctx, r, func() (struct{}, error) {
+	_, err := write(ctx, r, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, r.cluster.Metadata().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace).Delete(ctx, s.Ref.Name, options)
 	})
 	return err

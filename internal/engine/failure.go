@@ -15,7 +15,7 @@ import (
 // fail records a failed run, and cleans up or rolls back if asked to. ctx is the caller's, so each of those has
 // a fresh budget; if it has ended, nothing more is written but the record.
 func (r *run) fail(ctx context.Context, p *plan, cause error) error {
-	if lost := r.lock.Held(); lost != nil {
+	if lost := r.lock.Lost(); lost != nil {
 		if errors.Is(cause, lost) {
 			return cause
 		}

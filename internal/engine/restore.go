@@ -152,13 +152,8 @@ func (x *Restoration) Guard(ctx context.Context) (context.Context, context.Cance
 	return x.run.lock.Guard(ctx)
 }
 
-// Held returns release.ErrLockLost if the lock may have passed to another run.
-func (x *Restoration) Held() error {
-	if x.run.lock == nil {
-		return nil
-	}
-	return x.run.lock.Held()
-}
+// Lock returns the release's lock, which is nil in a dry run.
+func (x *Restoration) Lock() *record.Lock[record.Release] { return x.run.lock }
 
 // Close frees the lock.
 func (x *Restoration) Close(ctx context.Context) (err error) {

@@ -199,7 +199,7 @@ func (r *run) createHome(ctx context.Context, p *plan) error {
 
 func (r *run) acquire(ctx context.Context, head *record.Head[record.Release]) (err error) {
 	r.lock, err = r.Releases().Acquire(ctx, head, record.Claim{
-		Operation: r.operation, Term: r.LockTTL, Patience: r.QueueTime(), Queued: r.Queued(ctx),
+		Operation: r.operation, Term: r.LockTTL, Patience: r.QueueTime(), Endurance: r.Timeout, Queued: r.Queued(ctx),
 	})
 	return err
 }

@@ -22,14 +22,24 @@ type Claim struct {
 	Term time.Duration
 	// Patience is how long to queue behind another holder.
 	Patience time.Duration
+	// Endurance is how long the holder goes on trying to regain a lock that an outage has put in doubt.
+	Endurance time.Duration
 	// Queued, if set, is called for each holder that the claim has to wait for.
 	Queued func(*release.LockedError)
+}
+
+// finishing returns the context for a write of the head, which the end of ctx must not leave in doubt.
+func (c Claim) finishing(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := outlast(ctx)
+	ctx, cancel := context.WithTimeout(ctx, max(c.Endurance, headTimeout))
+	return ctx, func() { cancel(); stop() }
 }
 
 // Acquire takes the lock of the record whose head the caller last read, creating the head if there is none.
 // It queues behind a live holder, and takes over from one whose head has not changed for its whole term by
 // this process's clock, so no two clocks are ever compared. The caller must call Release.
 func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Lock[S], error) {
+	claim.Term = claim.Term.Truncate(time.Millisecond) // as the head states it
 	host, _ := os.Hostname() // only a label
 	me := Holder{
 		Token: randomID(), Name: fmt.Sprintf("%s (pid %d)", host, os.Getpid()),
@@ -38,7 +48,7 @@ func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Loc
 	first, queue := head.version, queue{claim: claim, giveUp: time.Now().Add(claim.Patience)}
 	for {
 		if head.Lock == nil || queue.expired(head.version, head.Lock) {
-			lock, err := s.take(ctx, head, me)
+			lock, err := s.take(ctx, head, me, claim)
 			if err == nil {
 				lock.Contended = head.version != first
 				return lock, nil
@@ -57,14 +67,14 @@ func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Loc
 }
 
 func (s Store[S]) reread(ctx context.Context, key release.Key, claim Claim) (*Head[S], error) {
-	ctx, cancel := context.WithTimeout(retry.Quiet(ctx), max(claim.Patience, headTimeout))
+	ctx, cancel := context.WithTimeout(retry.Quiet(ctx), max(claim.Patience, claim.Endurance, headTimeout))
 	defer cancel()
 	return s.Head(ctx, key)
 }
 
 // take writes the head with me as its holder. It outlasts a cancelled ctx, so that a lock is never left
 // behind by a caller that does not know it holds one.
-func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder) (*Lock[S], error) {
+func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder, claim Claim) (*Lock[S], error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -73,15 +83,16 @@ func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder) (*Lock[S],
 		head.ID = randomID()
 	}
 	me.Since = time.Now().UTC().Truncate(time.Second)
-	head.Format, head.Epoch, head.Lock = format, head.Epoch+1, &me
-	l := &Lock[S]{store: s, key: head.Key, head: head, term: time.Duration(me.TermMS) * time.Millisecond}
-	ctx, cancel := detach(ctx)
+	head.Epoch, head.Lock = head.Epoch+1, &me
+	l := &Lock[S]{store: s, key: head.Key, claim: claim, lease: newLease(ctx, claim), turn: make(chan struct{}, 1)}
+	l.head.Store(&head)
+	ctx, cancel := claim.finishing(ctx)
 	defer cancel()
 	sent, err := l.put(ctx, head)
 	if err != nil {
 		return nil, err
 	}
-	l.start(ctx, sent)
+	l.start(sent)
 	return l, nil
 }
 
@@ -90,16 +101,22 @@ func randomID() string { return strings.ToLower(rand.Text()[:12]) }
 type queue struct {
 	claim   Claim
 	giveUp  time.Time
-	version string
-	since   time.Time
 	holder  string
+	// version has been watched for so long, and was last seen at looked.
+	version string
+	watched time.Duration
+	looked  time.Time
 }
 
+// expired counts a long gap between two looks as a short one. The storage may have been away for the holder too,
+// which should get the chance to go on.
 func (q *queue) expired(version string, h *Holder) bool {
-	if version != q.version {
-		q.version, q.since = version, time.Now()
+	term, now := time.Duration(h.TermMS)*time.Millisecond, time.Now()
+	q.watched += min(now.Sub(q.looked), term/5)
+	if q.looked = now; version != q.version {
+		q.version, q.watched = version, 0
 	}
-	return time.Since(q.since) >= time.Duration(h.TermMS)*time.Millisecond
+	return q.watched >= term
 }
 
 func (q *queue) pause(ctx context.Context, key release.Key, h *Holder) error {

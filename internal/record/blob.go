@@ -10,8 +10,8 @@ import (
 	"io"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
@@ -40,8 +40,9 @@ func checksum(data []byte) string {
 // Write stores what fill writes as a new blob. The blob is collected unless a saved state refers to it.
 func (l *Lock[S]) Write(ctx context.Context, fill func(io.Writer) error) (Blob, error) {
 	var blob Blob
-	puts, ctx := errgroup.WithContext(ctx)
+	puts, ctx := parallel.WithContext(ctx)
 	puts.SetLimit(chunkWindow)
+	defer func() { _ = puts.Wait() }() // for when fill panics
 	cutter := &cutter{emit: func(data []byte) error {
 		name := l.nextChunk()
 		blob.Chunks = append(blob.Chunks, Chunk{Name: name, SHA256: checksum(data)})
@@ -66,10 +67,9 @@ func (l *Lock[S]) Write(ctx context.Context, fill func(io.Writer) error) (Blob, 
 
 func (l *Lock[S]) putChunk(ctx context.Context, name string, data []byte) error {
 	_, err := persist(ctx, func() (string, error) {
-		if err := l.Held(); err != nil {
-			return "", err
-		}
-		return l.store.Driver.Put(ctx, storage.Entry{Key: l.store.chunkKey(l.key, name), Data: data})
+		return Fenced(ctx, l, func(ctx context.Context) (string, error) {
+			return l.store.Driver.Put(ctx, storage.Entry{Key: l.store.chunkKey(l.key, name), Data: data})
+		})
 	})
 	if errors.Is(err, storage.ErrConflict) {
 		return nil // nobody else uses this name, so an earlier try landed and its reply was lost
@@ -123,7 +123,7 @@ func (s Store[S]) Open(ctx context.Context, key release.Key, blob Blob) io.Reade
 
 func (s Store[S]) fetch(ctx context.Context, key release.Key, chunks []Chunk) ([][]byte, error) {
 	data := make([][]byte, len(chunks))
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := parallel.WithContext(ctx)
 	for i, c := range chunks {
 		g.Go(func() error {
 			e, err := persist(ctx, func() (storage.Entry, error) { return s.Driver.Get(ctx, s.chunkKey(key, c.Name)) })

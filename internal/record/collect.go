@@ -6,10 +6,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/storage"
 )
 
@@ -91,22 +93,47 @@ func (g *ledger) doubt(names []string) {
 	g.doubted = g.doubted.Union(sets.New(names...))
 }
 
-// collect deletes the garbage. What it fails to delete, a later holder finds by its survey.
-func (l *Lock[S]) collect(ctx context.Context) {
+// errStalled ends a collection that has stopped making progress. It fails no run.
+var errStalled = errors.New("deleting old chunks takes too long")
+
+// collect deletes the garbage, and returns why some may be left. A later holder finds that by its survey.
+func (l *Lock[S]) collect(ctx context.Context) error {
+	state, patience := l.Head().State, headTimeout
+	if len(state.Blobs()) == 0 { // there may be no later holder
+		patience = max(patience, l.claim.Endurance)
+	}
+	ctx, stop := outlast(ctx)
+	defer stop()
+	ctx, unguard := l.Guard(ctx)
+	defer unguard()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stall := time.AfterFunc(patience, cancel)
+	defer stall.Stop()
+
 	g := &l.chunks
 	select {
 	case <-g.listed:
 	case <-ctx.Done():
-		return
+		return errStalled
 	}
-	named := sets.New(chunkNames(l.Head().State)...)
 	g.mu.Lock()
-	garbage := g.ours.Difference(named).Difference(g.doubted)
+	garbage := g.ours.Difference(sets.New(chunkNames(state)...)).Difference(g.doubted)
 	g.mu.Unlock()
-	var deletes errgroup.Group
+	var deletes parallel.Group
 	deletes.SetLimit(4 * chunkWindow)
 	for name := range garbage {
-		deletes.Go(func() error { return l.store.delete(ctx, l.store.chunkKey(l.key, name), "") })
+		deletes.Go(func() error {
+			switch err := l.store.delete(ctx, l.store.chunkKey(l.key, name), ""); {
+			case err == nil || errors.Is(err, storage.ErrNotFound):
+				stall.Reset(patience)
+				return nil
+			case ctx.Err() != nil:
+				return errStalled
+			default:
+				return err
+			}
+		})
 	}
-	_ = deletes.Wait()
+	return deletes.Wait()
 }

@@ -3,18 +3,18 @@ package record
 import (
 	"context"
 	"encoding/json"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
 
-// headTimeout bounds a write of the head, which a cancelled context does not stop.
+// headTimeout bounds one request about a head, and is how long a write of the head outlasts its context.
 const headTimeout = 15 * time.Second
 
 // Lock is a held lock. It lives in the head, so a holder that has lost it cannot save.
@@ -24,83 +24,102 @@ type Lock[S State] struct {
 
 	store Store[S]
 	key   release.Key
-	term  time.Duration
+	claim Claim
+	lease *lease
 
-	// alive ends with release.ErrLockLost a fifth of a term before anyone may take over.
-	alive   context.Context
-	lose    context.CancelCauseFunc
-	expires atomic.Pointer[time.Time]
-	expiry  *time.Timer
-
+	// running ends when the lock is lost for good, or when the driver has panicked under one of the workers.
+	running context.Context
+	workers *parallel.Group
 	stop    context.CancelFunc
-	workers sync.WaitGroup
 
-	mu   sync.Mutex // serialises writes of the head
-	head Head[S]
+	// turn serialises writes of the head.
+	turn chan struct{}
+	head atomic.Pointer[Head[S]]
 
 	chunks ledger
 }
 
-func detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(retry.Quiet(ctx)), headTimeout)
+func (l *Lock[S]) start(sent time.Time) {
+	l.lease.extend(sent)
+	head := l.Head()
+	l.chunks.begin(head.ID, head.Epoch, chunkNames(head.State))
+	l.workers, l.running = parallel.WithContext(l.lease.alive)
+	var ctx context.Context
+	ctx, l.stop = context.WithCancel(l.running)
+	l.workers.Go(func() error { l.renew(ctx); return nil })
+	l.workers.Go(func() error { l.survey(ctx); return nil })
 }
 
-func (l *Lock[S]) start(ctx context.Context, sent time.Time) {
-	l.alive, l.lose = context.WithCancelCause(context.WithoutCancel(ctx))
-	l.expiry = time.AfterFunc(l.term, func() { l.lose(release.ErrLockLost) })
-	l.extend(sent)
-	l.chunks.begin(l.head.ID, l.head.Epoch, chunkNames(l.head.State))
-	ctx, l.stop = context.WithCancel(l.alive)
-	l.workers.Go(func() { l.renew(ctx) })
-	l.workers.Go(func() { l.survey(ctx) })
-}
-
-// extend counts the term from when a successful write was sent, since others may have seen it from then on.
-func (l *Lock[S]) extend(sent time.Time) {
-	expires := sent.Add(l.term - l.term/5)
-	l.expires.Store(&expires)
-	l.expiry.Reset(time.Until(expires))
-}
-
+// renew goes on through an outage. Each write replaces the holder's own version of the head, so one that succeeds
+// proves that nobody took over. A refusal is given the length of a lease to pass: a server that starts refuses everyone.
 func (l *Lock[S]) renew(ctx context.Context) {
-	for retry.Sleep(ctx, l.term/5) == nil {
-		// A failure is tried again at the next beat, until the expiry timer ends the lock.
-		_ = l.swap(l.alive, func(*Head[S]) {})
+	const beatsPerTerm = 5
+	for refusals := 0; retry.Sleep(ctx, l.claim.Term/beatsPerTerm) == nil; {
+		if err := l.swap(ctx, func(*Head[S]) {}); err == nil || ctx.Err() != nil {
+			refusals = 0
+		} else if refusals++; refusals == beatsPerTerm-1 {
+			l.lease.lose(lostTo(err))
+		}
 	}
 }
 
-// Held returns release.ErrLockLost if the lock may have passed to another run. It reads the clock itself,
-// because a process that was paused can get to a write before its timers fire.
-func (l *Lock[S]) Held() error {
-	if time.Now().After(*l.expires.Load()) {
-		l.lose(release.ErrLockLost)
+// Lost returns release.ErrLockLost if the lock is lost for good: another run has it, or it could not be renewed for
+// the claim's endurance. Nil is no leave to write, which only Fenced gives.
+func (l *Lock[S]) Lost() error {
+	if l == nil {
+		return nil
 	}
-	return context.Cause(l.alive)
+	l.lease.check()
+	return context.Cause(l.lease.alive)
 }
 
-// Guard returns a context that also ends, with release.ErrLockLost, when the lock is lost.
+// Fenced makes a write that no other holder may overlap. It waits while the lock is in doubt. If doubt arises during
+// the write, its context ends, and it is called again once the lock is regained, so it must be fit to repeat.
+// With a nil lock it only calls write.
+func Fenced[S State, T any](ctx context.Context, l *Lock[S], write func(context.Context) (T, error)) (none T, _ error) {
+	if l == nil {
+		return write(ctx)
+	}
+	for {
+		valid, renewed := l.lease.check()
+		if valid.Err() == nil {
+			fenced, cancel := within(ctx, valid)
+			v, err := write(fenced)
+			cancel()
+			if err == nil || valid.Err() == nil || !errors.Is(err, context.Canceled) && !errors.Is(err, release.ErrLockLost) {
+				return v, err
+			}
+		}
+		select {
+		case <-renewed:
+		case <-l.running.Done():
+			return none, context.Cause(l.running)
+		case <-ctx.Done():
+			return none, context.Cause(ctx)
+		}
+	}
+}
+
+// Guard returns a context that also ends, with release.ErrLockLost, when the lock is lost for good.
 func (l *Lock[S]) Guard(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(l.alive, func() { cancel(context.Cause(l.alive)) })
-	return ctx, func() { stop(); cancel(nil) }
+	return within(ctx, l.running)
 }
 
-// Finishing returns a context for recording an outcome: it outlasts ctx by some seconds, but not the lock.
+// Finishing returns a context for recording an outcome. It lasts through an outage for the claim's endurance,
+// outlasts ctx by some seconds, and ends with the lock.
 func (l *Lock[S]) Finishing(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := detach(ctx)
-	ctx, unguard := l.Guard(ctx)
-	return ctx, func() { unguard(); cancel() }
+	ctx, cancel := l.claim.finishing(ctx)
+	ctx, unbind := within(ctx, l.lease.alive)
+	return ctx, func() { unbind(); cancel() }
 }
 
 // Head returns the head as last saved. Its state is shared, and must be copied before it is changed.
 func (l *Lock[S]) Head() *Head[S] {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	head := l.head
+	head := *l.head.Load()
 	return &head
 }
 
-// Save replaces the record's state. Once begun, it is not stopped by the end of ctx.
+// Save replaces the record's state, under a Finishing context.
 func (l *Lock[S]) Save(ctx context.Context, state S) error {
 	ctx, cancel := l.Finishing(ctx)
 	defer cancel()
@@ -108,12 +127,17 @@ func (l *Lock[S]) Save(ctx context.Context, state S) error {
 }
 
 func (l *Lock[S]) swap(ctx context.Context, change func(*Head[S])) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err := l.Held(); err != nil {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return l.lease.explain(context.Cause(ctx))
+	}
+	if err := l.Lost(); err != nil {
 		return err
 	}
-	next, holder := l.head, *l.head.Lock
+	next := *l.Head()
+	holder := *next.Lock
 	holder.Beat++
 	next.Lock = &holder
 	change(&next)
@@ -121,13 +145,13 @@ func (l *Lock[S]) swap(ctx context.Context, change func(*Head[S])) error {
 	sent, err := l.put(ctx, next)
 	switch {
 	case errors.Is(err, storage.ErrConflict):
-		l.lose(release.ErrLockLost)
+		l.lease.lose(release.ErrLockLost)
 		return release.ErrLockLost
 	case err != nil:
 		l.chunks.doubt(chunkNames(next.State))
 		return err
 	}
-	l.extend(sent)
+	l.lease.extend(sent)
 	l.chunks.confirm(surveyed)
 	return nil
 }
@@ -135,6 +159,7 @@ func (l *Lock[S]) swap(ctx context.Context, change func(*Head[S])) error {
 // put writes next over the version last seen, and returns when the write that landed was sent.
 // A conflict with a head that still carries our token is an earlier write of ours whose reply was lost.
 func (l *Lock[S]) put(ctx context.Context, next Head[S]) (sent time.Time, err error) {
+	next.Format = next.State.Format()
 	data, err := json.Marshal(next)
 	if err != nil {
 		return sent, err
@@ -144,11 +169,17 @@ func (l *Lock[S]) put(ctx context.Context, next Head[S]) (sent time.Time, err er
 	}
 	for {
 		next.version, err = persist(ctx, func() (string, error) {
+			attempt, cancel := context.WithTimeout(ctx, headTimeout)
+			defer cancel()
 			sent = time.Now()
-			return l.store.Driver.Put(ctx, storage.Entry{Key: l.store.headKey(l.key), Data: data, Version: l.head.version})
+			version, err := l.store.Driver.Put(attempt, storage.Entry{Key: l.store.headKey(l.key), Data: data, Version: l.Head().version})
+			if ctx.Err() == nil {
+				l.lease.fail(err)
+			}
+			return version, err
 		})
 		if err == nil {
-			l.head = next
+			l.head.Store(&next)
 			return sent, nil
 		}
 		if err = l.resync(ctx, err); err != nil {
@@ -166,46 +197,62 @@ func (l *Lock[S]) resync(ctx context.Context, err error) error {
 	if readErr != nil {
 		return readErr
 	}
-	if now.Lock == nil || now.Lock.Token != l.head.Lock.Token || now.version == l.head.version {
+	ours := l.Head()
+	if now.Lock == nil || now.Lock.Token != ours.Lock.Token || now.version == ours.version {
 		return err
 	}
-	l.head.version = now.version
+	ours.version = now.version
+	l.head.Store(ours)
 	return nil
 }
 
 // Release collects the chunks that the saved state does not name, and then frees the lock, or removes the
 // head if the state is empty. In that order, a crash leaves a dead holder, and the next run collects again.
-// It is not stopped by the end of ctx, and does nothing to a record whose lock was lost.
-func (l *Lock[S]) Release(ctx context.Context) error {
-	ctx, cancel := l.Finishing(ctx)
+// It outlasts ctx by some seconds, and leaves a lock that is lost or in doubt to run out.
+// If the driver has panicked under one of the lock's goroutines, so does Release, once the lock is free.
+func (l *Lock[S]) Release(ctx context.Context) (err error) {
+	defer l.lease.end()
+	valid, _ := l.lease.check()
+	held, uncollected := valid.Err() == nil, errStalled
+	defer func() {
+		if held && l.Lost() == nil {
+			err = errors.Wrapf(l.unlock(ctx, uncollected), "unlocking %s %s", l.store.Kind, l.key)
+		}
+	}()
+	defer func() { l.stop(); _ = l.workers.Wait() }() // they have no errors
+	if held {
+		uncollected = l.collect(ctx)
+	}
+	return nil
+}
+
+// unlock keeps the head of an empty state for as long as it has chunks, with a lock that has run out: that makes
+// the next run take it over, and collect them.
+func (l *Lock[S]) unlock(ctx context.Context, uncollected error) (err error) {
+	ctx, cancel := l.claim.finishing(ctx)
 	defer cancel()
-	defer l.expiry.Stop()
-	if l.Held() == nil {
-		l.collect(ctx)
+	switch next := *l.Head(); {
+	case len(next.State.Blobs()) > 0:
+		next.Lock = nil
+		_, err = l.put(ctx, next)
+	case uncollected != nil:
+		spent := *next.Lock
+		spent.TermMS, next.Lock = 0, &spent
+		if _, err = l.put(ctx, next); err == nil && !errors.Is(uncollected, errStalled) {
+			return errors.Wrap(uncollected, "its chunks are left for the next run")
+		}
+	default:
+		err = l.remove(ctx)
 	}
-	l.stop()
-	l.workers.Wait()
-	if l.Held() != nil {
-		return nil
-	}
-	err := l.unlock(ctx)
 	if errors.Is(err, storage.ErrConflict) || errors.Is(err, storage.ErrNotFound) {
 		return nil // the write landed and its reply was lost
 	}
-	return errors.Wrapf(err, "unlocking %s %s", l.store.Kind, l.key)
+	return err
 }
 
-func (l *Lock[S]) unlock(ctx context.Context) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.head.State.Blobs()) > 0 {
-		next := l.head
-		next.Lock = nil
-		_, err := l.put(ctx, next)
-		return err
-	}
+func (l *Lock[S]) remove(ctx context.Context) error {
 	for {
-		err := l.store.delete(ctx, l.store.headKey(l.key), l.head.version)
+		err := l.store.delete(ctx, l.store.headKey(l.key), l.Head().version)
 		if err == nil {
 			return nil
 		}

@@ -20,6 +20,9 @@ type Release struct {
 	Inventory Blob   `json:"inventory,omitzero"`
 }
 
+// Format implements State.
+func (Release) Format() int { return 1 }
+
 // Blobs implements State.
 func (r Release) Blobs() []Blob {
 	if len(r.Revisions) == 0 {

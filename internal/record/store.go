@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
-
-// format is the version of the stored form. A head with a higher one is refused.
-const format = 1
 
 // encryptedPrefix begins what storage.Encrypted writes.
 const encryptedPrefix = "davit-encrypted-"
@@ -34,6 +32,8 @@ const (
 type State interface {
 	// Blobs returns every blob that the state refers to. A state without any is empty, and its head is removed.
 	Blobs() []Blob
+	// Format is the version of this kind's stored form. A head with a higher one is refused.
+	Format() int
 }
 
 // Store reads and writes the records of one kind.
@@ -83,6 +83,8 @@ func (s Store[S]) chunkKey(key release.Key, name string) storage.Key {
 	return storage.Key{Namespace: key.Namespace, Bucket: s.Kind + "." + key.Name, Name: name}
 }
 
+const credentialsRefused = "the credentials were refused"
+
 // persist repeats a driver call for as long as it fails for a passing reason.
 func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error) {
 	again := func(err error) bool { return errors.Is(err, storage.ErrUnavailable) || retry.Transient(err) }
@@ -90,6 +92,9 @@ func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error
 		v, err = call()
 		return err
 	})
+	if apierrors.IsUnauthorized(err) {
+		err = errors.WithMessage(err, credentialsRefused)
+	}
 	return v, err
 }
 
@@ -142,7 +147,7 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 	h := &Head[S]{Key: release.Key{Namespace: e.Key.Namespace, Name: e.Key.Name}, version: e.Version}
 	// A newer format may not fit these types, but Unmarshal still fills the fields that do.
 	err := json.Unmarshal(e.Data, h)
-	switch {
+	switch format := h.State.Format(); {
 	case h.Format > format:
 		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, and this version reads up to %d", s.Kind, h.Key, h.Format, format)
 	case bytes.HasPrefix(e.Data, []byte(encryptedPrefix)):

@@ -19,6 +19,8 @@ import (
 const (
 	firstDelay = 20 * time.Millisecond
 	maxDelay   = 2 * time.Second
+	// startUp is how long an API server that has come back may refuse everyone, while it loads its roles and tokens.
+	startUp = 10 * time.Second
 )
 
 // Transient reports whether the same request may succeed if it is sent again.
@@ -82,8 +84,10 @@ func Get[T any](ctx context.Context, f func() (T, error)) (T, error) {
 
 // While calls f for as long as again accepts its error, backing off between calls and honouring
 // Retry-After. If ctx ends first, the error holds both the context's cause and f's last error.
+// A refusal that comes soon after the server was down is repeated too.
 func While(ctx context.Context, again func(error) bool, f func() error) error {
 	var last error
+	var server restart
 	for delay := firstDelay; ; delay = min(2*delay, maxDelay) {
 		if ctx.Err() != nil {
 			return gaveUp(ctx, last)
@@ -95,7 +99,7 @@ func While(ctx context.Context, again func(error) bool, f func() error) error {
 		if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
 			return gaveUp(ctx, last)
 		}
-		if !again(err) {
+		if !server.explains(err) && !again(err) {
 			return err
 		}
 		last = err
@@ -107,6 +111,25 @@ func While(ctx context.Context, again func(error) bool, f func() error) error {
 			return gaveUp(ctx, last)
 		}
 	}
+}
+
+// restart follows a server that was down through its start.
+type restart struct {
+	wasDown bool
+	refused time.Time
+}
+
+func (r *restart) explains(err error) bool {
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		*r = restart{wasDown: true}
+	}
+	if !r.wasDown || !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
+		return false
+	}
+	if r.refused.IsZero() {
+		r.refused = time.Now()
+	}
+	return time.Since(r.refused) < startUp
 }
 
 // Sleep pauses for d, or returns the context's cause if it ends first.

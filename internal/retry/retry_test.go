@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 func TestTransient(t *testing.T) {
@@ -45,4 +46,27 @@ func TestDoHonoursRetryAfterAndKeepsTheLastError(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.True(t, apierrors.IsTooManyRequests(err))
 	})
+}
+
+func TestServerThatStartsMayRefuseForAWhile(t *testing.T) {
+	down := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	for _, refusal := range []error{apierrors.NewUnauthorized(""), apierrors.NewForbidden(schema.GroupResource{}, "", io.ErrNoProgress)} {
+		synctest.Test(t, func(t *testing.T) {
+			try := func(downFor, refusesFor time.Duration) error {
+				began := time.Now()
+				return Do(t.Context(), func() error {
+					switch passed := time.Since(began); {
+					case passed < downFor:
+						return down
+					case passed < downFor+refusesFor:
+						return refusal
+					}
+					return nil
+				})
+			}
+			require.NoError(t, try(time.Minute, startUp/2))
+			require.Equal(t, refusal, try(time.Minute, 2*startUp))
+			require.Equal(t, refusal, try(0, time.Millisecond))
+		})
+	}
 }

@@ -91,7 +91,7 @@ func TestPausedHolderCommitsNothing(t *testing.T) {
 		}
 	})))
 	require.ErrorIs(t, err, release.ErrLockLost)
-	assert.Empty(t, paused.traffic.Writes())
+	assert.Empty(t, paused.objectWrites())
 	w.holds(3)
 	assert.Equal(t, []release.Status{superseded, interrupted, deployed}, w.statuses())
 }

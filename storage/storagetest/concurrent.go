@@ -6,11 +6,11 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/storage"
 )
 
@@ -30,15 +30,16 @@ func everyRound(f func(context.Context, *subject, int) error) func(context.Conte
 // together starts n calls of f at once, and returns their errors.
 func together(n int, f func(int) error) []error {
 	errs, start := make([]error, n), make(chan struct{})
-	var group sync.WaitGroup
+	var group parallel.Group
 	for i := range errs {
-		group.Go(func() {
+		group.Go(func() error {
 			<-start
 			errs[i] = f(i)
+			return nil
 		})
 	}
 	close(start)
-	group.Wait()
+	_ = group.Wait()
 	return errs
 }
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/storage"
 )
 
@@ -146,7 +146,7 @@ func first(errs ...error) error {
 }
 
 func each[T any](items []T, f func(T) error) error {
-	var group errgroup.Group
+	var group parallel.Group
 	group.SetLimit(parallelism)
 	for _, item := range items {
 		group.Go(func() error { return f(item) })

@@ -45,9 +45,9 @@ func TestPostgreSQLRestartsDuringAnUpgrade(t *testing.T) {
 		a.isAt(t, 2)
 	})
 
-	t.Run("away for longer than the lock lasts", func(t *testing.T) {
+	t.Run("away for longer than the run may take", func(t *testing.T) {
 		a := installed(t, driver)
-		client := newClient(t, env.Get(t).Config(), driver, davit.WithLockTTL(4*time.Second))
+		client := newClient(t, env.Get(t).Config(), driver, davit.WithLockTTL(2*time.Second), davit.WithTimeout(8*time.Second))
 		require.ErrorIs(t, a.upgrade(t.Context(), client, haltAtFirstObject()), release.ErrLockLost)
 		require.NoError(t, server.Resume(t.Context()))
 		require.NoError(t, a.upgrade(t.Context(), a.client))
