@@ -129,7 +129,7 @@ func (r *run) commit(ctx context.Context, p *plan, status release.Status) error 
 		state = state.With(p.revision)
 	}
 	if !p.uninstalls() {
-		inv.Values, inv.ValuesOf = p.values, state.Newest().Number
+		inv.Values, inv.ValueTypes, inv.ValuesOf = p.values, p.valueTypes, state.Newest().Number
 	}
 	ctx, cancel := r.lock.Finishing(ctx)
 	defer cancel()

@@ -1,12 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/pkg/errors"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
@@ -37,6 +38,10 @@ func (r *run) render(ctx context.Context, p *plan, inventory func() (record.Inve
 	if p.MustMatch != nil {
 		in.Revision = p.MustMatch.Number
 	}
+	var err error
+	if in.FromHelm, err = r.fromHelm(ctx, p.state, cmp.Or(p.ValuesOf, p.state.Current())); err != nil {
+		return nil, err
+	}
 	bundle, err := manifest.Render(ctx, p.Source, in)
 	if errors.Is(err, manifest.ErrNoValues) && len(r.Values) == 0 { // reused values are dropped for such a source
 		in.Values = nil
@@ -48,11 +53,26 @@ func (r *run) render(ctx context.Context, p *plan, inventory func() (record.Inve
 	if len(bundle.Stages) == 0 && len(bundle.Hooks) == 0 {
 		return nil, Invalid("the source renders no object: check its path and values, or uninstall the release to remove everything")
 	}
-	encoded, err := encodeValues(in.Values)
-	if err != nil {
-		return nil, err
+	bundle.Info.FromHelm = in.FromHelm
+	return r.newRendering(ctx, bundle, in.Values, false)
+}
+
+// fromHelm reports whether Helm rendered rev, which may be nil, or the revision that it descends from.
+func (r *run) fromHelm(ctx context.Context, state record.Release, rev *record.Revision) (bool, error) {
+	if rev == nil {
+		return false, nil
 	}
-	return r.newRendering(ctx, bundle, encoded, false)
+	var imported int
+	_, _ = fmt.Sscanf(state.Imported, "%d@", &imported)
+	if rev.Source.FromHelm || cmp.Or(rev.RolledBackTo, rev.Number) > imported {
+		return rev.Source.FromHelm, nil
+	}
+	// A release that was copied from other storage has been imported too.
+	rel, err := record.ReadRevision(ctx, r.Releases(), r.key, rev)
+	if errors.Is(err, release.ErrDamaged) {
+		return true, nil // the likelier origin, and damage must not stop the upgrade that mends it
+	}
+	return err == nil && slices.ContainsFunc(rel.Objects(), func(o manifest.Object) bool { return o.GetAnnotations()[helmNameAnnotation] != "" }), err
 }
 
 func encodeValues(values manifest.Values) (json.RawMessage, error) {
@@ -68,8 +88,7 @@ func encodeValues(values manifest.Values) (json.RawMessage, error) {
 
 func (r *run) storedValues(ctx context.Context, rev *record.Revision, inventory func() (record.Inventory, error)) (manifest.Values, error) {
 	if inv, err := inventory(); err == nil && inv.ValuesOf == rev.Number && len(inv.Values) > 0 {
-		var values manifest.Values
-		return values, kjson.Unmarshal(inv.Values, &values)
+		return record.DecodeValues(inv.Values, inv.ValueTypes)
 	}
 	rel, err := record.ReadRevision(ctx, r.Releases(), r.key, rev)
 	if err != nil {
@@ -87,11 +106,7 @@ func (r *run) renderStored(ctx context.Context, rev *record.Revision) (*renderin
 }
 
 func (r *run) renderRelease(ctx context.Context, rel *release.Release) (*rendering, error) {
-	values, err := encodeValues(rel.Values)
-	if err != nil {
-		return nil, err
-	}
-	return r.newRendering(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes}, values, true)
+	return r.newRendering(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes}, rel.Values, true)
 }
 
 // renderForUninstall reads the stored revision only for the sake of its hooks, and damage does not stop it.

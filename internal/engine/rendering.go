@@ -27,13 +27,14 @@ type rendering struct {
 	hooks   []*object
 	crds    map[schema.GroupKind]*crd
 
-	stages   []string
-	notes    string
-	info     manifest.Info
-	images   []string
-	values   json.RawMessage
-	warnings []string
-	digest   string
+	stages     []string
+	notes      string
+	info       manifest.Info
+	images     []string
+	values     json.RawMessage
+	valueTypes string
+	warnings   []string
+	digest     string
 }
 
 // pending is an object on its way from a bundle into a rendering.
@@ -44,14 +45,18 @@ type pending struct {
 }
 
 // newRendering normalises a bundle. A stored one may name versions and kinds that are no longer served.
-func (r *run) newRendering(ctx context.Context, b *manifest.Bundle, values json.RawMessage, stored bool) (*rendering, error) {
+func (r *run) newRendering(ctx context.Context, b *manifest.Bundle, values manifest.Values, stored bool) (*rendering, error) {
+	encoded, err := encodeValues(values)
+	if err != nil {
+		return nil, err
+	}
 	images := b.Images()
 	out := &rendering{
-		notes: b.Notes, info: b.Info, images: images[:min(len(images), maxImages)], values: values,
+		notes: b.Notes, info: b.Info, images: images[:min(len(images), maxImages)], values: encoded, valueTypes: record.ValueTypes(values),
 		warnings: slices.Clone(b.Warnings), crds: map[schema.GroupKind]*crd{},
 	}
 	all := r.gather(b, out)
-	all, err := r.resolveAll(all, out, stored)
+	all, err = r.resolveAll(all, out, stored)
 	err = stderrors.Join(err, Each(ctx, r.Engine, all, func(p *pending) (err error) {
 		p.warnings, err = normalise(p.object, p.source, r.key)
 		p.source = nil
@@ -200,7 +205,7 @@ func (r *rendering) finish() error {
 func (r *rendering) all() []*object { return slices.Concat(r.objects, r.hooks) }
 
 func (r *rendering) contents() record.Contents {
-	c := record.Contents{Values: r.values, Notes: r.notes, Stages: r.stages}
+	c := record.Contents{Values: r.values, ValueTypes: r.valueTypes, Notes: r.notes, Stages: r.stages}
 	for _, o := range r.all() {
 		c.Items = append(c.Items, record.Item{Stage: o.stage, File: o.origin.File, Line: o.origin.Line, Hook: o.hook, JSON: o.json})
 	}

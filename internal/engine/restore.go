@@ -180,6 +180,7 @@ func (x *Restoration) RecordIntent(ctx context.Context) (err error) {
 		return nil
 	case CourseBringBack:
 		x.state, x.inventory.Values, x.inventory.ValuesOf = x.saved.History, x.saved.Inventory.Values, x.saved.Inventory.ValuesOf
+		x.inventory.ValueTypes = x.saved.Inventory.ValueTypes
 		if x.state.Revisions, err = x.copyRevisions(ctx, x.saved.History.Revisions...); err != nil {
 			return err
 		}

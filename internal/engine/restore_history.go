@@ -81,7 +81,7 @@ func (x *Restoration) move(rel *release.Release) (c record.Contents, moved bool,
 	if c.Values, err = encodeValues(rel.Values); err != nil {
 		return c, false, err
 	}
-	c.Notes = rel.Notes
+	c.Notes, c.ValueTypes = rel.Notes, record.ValueTypes(rel.Values)
 	add := func(o manifest.Object, stage int, hook *record.Hook) {
 		moved = x.mapping.Object(o.Object) || moved
 		item := record.Item{Stage: stage, File: o.Origin.File, Line: o.Origin.Line, Hook: hook}
