@@ -134,6 +134,7 @@ func WithDescription(text string) Option {
 }
 
 // WithAnnotations records the caller's own data, such as a commit, on the revision. It marks no object.
+// A run that changes only a revision's annotations, description, labels or owner records them and runs no hook.
 func WithAnnotations(annotations map[string]string) Option {
 	annotations = maps.Clone(annotations)
 	return opt.All(func(s *opt.Settings) { s.Annotations = annotations })

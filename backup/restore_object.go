@@ -125,7 +125,7 @@ func (p *placing) settling(err error, since time.Duration) bool {
 		return strings.Contains(message, "status unknown for quota") || strings.Contains(message, "looking up service account") ||
 			(p.Impersonate != nil && time.Since(p.began) < graceTime)
 	}
-	return crd != nil && crd.written && (errors.Is(err, kube.ErrNotServed) || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err))
+	return crd != nil && crd.written && (errors.Is(err, kube.ErrNotServed) || apierrors.IsNotFound(err) || errors.Is(err, engine.ErrNoPath) || apierrors.IsMethodNotSupported(err))
 }
 
 // awaitsOwnServer reports whether a failure lasts until a webhook or an API server from the backup is up.

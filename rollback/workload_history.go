@@ -84,7 +84,8 @@ type workload struct {
 func newWorkload(e *engine.Engine, ref kube.Ref) (workload, error) {
 	ref.Group = cmp.Or(ref.Group, appsv1.GroupName)
 	resource := map[string]string{kindDeployment: "deployments", kindDaemonSet: "daemonsets", kindStatefulSet: "statefulsets"}[ref.Kind]
-	var err error
+	defaults := e.Defaults()
+	err := engine.CheckSettings(&defaults)
 	switch {
 	case resource == "" || ref.Group != appsv1.GroupName:
 		err = engine.Tag(ErrUnsupportedKind, engine.Invalid("only a Deployment, DaemonSet or StatefulSet of the group apps has a rollout history"))

@@ -84,7 +84,7 @@ func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstruct
 		resource, err := apis.Find(kind, "")
 		if err == nil {
 			err = r.countKind(ctx, c, resource, visit)
-			if err != nil && !apierrors.IsNotFound(err) {
+			if err != nil && !apierrors.IsNotFound(err) && !r.engine.Unserved(ctx, resource, err) {
 				return nil, errors.Wrapf(err, "listing %s", kind)
 			}
 		}
@@ -158,7 +158,7 @@ func (r *migrating) findDependents(ctx context.Context, apis *kube.APIs, c *cens
 				c.dependents = append(c.dependents, dependent{located{ref, resource}, owners})
 			}
 		})
-		if apierrors.IsNotFound(err) { // its CRD has gone since discovery
+		if apierrors.IsNotFound(err) || r.engine.Unserved(ctx, resource, err) { // its CRD has gone since discovery
 			return nil
 		}
 		return errors.Wrapf(err, "looking among %s for what the user objects own", resource.GroupResource())

@@ -56,7 +56,7 @@ func New(c *davit.Client, p Protocol, defaults ...davit.Option) *Operator {
 	e := handle.Engine(c)
 	o := &Operator{engine: e, settings: opt.With(e.Defaults(), defaults...)}
 	o.protocol, o.invalid = p.compile()
-	o.invalid = cmp.Or(o.invalid, engine.CheckSettings(&o.settings))
+	o.invalid = cmp.Or(engine.CheckSettings(&o.settings), o.invalid)
 	return o
 }
 
@@ -159,7 +159,7 @@ func (o *Operator) get(ctx context.Context) (dynamic.ResourceInterface, *unstruc
 	}
 	client, live, err := o.getAsDiscovered(ctx)
 	// A 404 that is not in the API's own form is about the path: an upgrade may have moved the kind to another version.
-	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
+	if errors.Is(err, engine.ErrNoPath) {
 		if _, err := o.engine.Cluster().Discover(ctx); err != nil {
 			return nil, nil, err
 		}

@@ -164,7 +164,7 @@ func (p *plan) settling(s *step, err error) bool {
 	}
 	message := err.Error()
 	if p.arrivals[crdRef(s)] || s.want.unserved != "" {
-		return apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err) || schemaError(err) || (apierrors.IsInvalid(err) && !denied(err))
+		return apierrors.IsNotFound(err) || errors.Is(err, ErrNoPath) || apierrors.IsMethodNotSupported(err) || schemaError(err) || (apierrors.IsInvalid(err) && !denied(err))
 	}
 	if (len(s.displaces) > 0 && strings.Contains(message, "already allocated")) || (s.replaced && strings.Contains(message, "exceeded quota")) {
 		return true

@@ -39,7 +39,7 @@ func read[T any](ctx context.Context, r *run, gk schema.GroupKind, hint string, 
 			v, err = Call(ctx, r.Engine, func() (T, error) { return request(other) })
 		}
 	}
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) || r.Unserved(ctx, first, err) {
 		return none, nil
 	}
 	return v, err
@@ -104,7 +104,7 @@ func (r *run) refresh(ctx context.Context, s *step) error {
 	live, err := Call(ctx, r.Engine, func() (*meta, error) {
 		return r.cluster.Metadata().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace).Get(ctx, s.Ref.Name, metav1.GetOptions{})
 	})
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) || r.Unserved(ctx, s.resource, err) {
 		live, err = nil, nil
 	}
 	if err == nil {

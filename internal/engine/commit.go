@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -90,7 +90,7 @@ func (r *run) recordIntent(ctx context.Context, p *plan) error {
 		p.inventory.Entries[s.Ref] = entry
 	}
 	state := p.state
-	g, gctx := errgroup.WithContext(ctx)
+	g, gctx := parallel.WithContext(ctx)
 	// A full quota for the records must not stand in the way of the uninstall that frees it.
 	if !p.uninstalls() || len(p.hookSteps()) > 0 {
 		g.Go(func() (err error) {
@@ -124,7 +124,7 @@ func (r *run) commit(ctx context.Context, p *plan, status release.Status) error 
 		return r.lock.Save(ctx, record.Release{})
 	}
 	inv := record.Inventory{Entries: r.settle(p)}
-	if !p.mend {
+	if !p.mend || p.relabel {
 		p.revision.Status, p.revision.Finished = string(status), now()
 		state = state.With(p.revision)
 	}
@@ -138,7 +138,9 @@ func (r *run) commit(ctx context.Context, p *plan, status release.Status) error 
 		return err
 	}
 	state.Manager = r.manager
-	return r.save(ctx, p, state)
+	err = r.save(ctx, p, state)
+	p.recorded = p.recorded || (p.relabel && err == nil)
+	return err
 }
 
 // settle returns the inventory after a successful run.

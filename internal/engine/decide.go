@@ -36,7 +36,7 @@ func (r rules) decide(s *step) error {
 		return r.mayAdopt(s, r.Adoption)
 	case s.want.createOnly:
 		s.set(release.ActionUnchanged, "it is create-only")
-	case same && s.entry.Fingerprint != "" && s.entry.Fingerprint == r.fingerprint(s.live):
+	case same && s.entry.Fingerprint != "" && s.entry.Fingerprint == r.fingerprint(s.live) && !writtenByAlias(s, r.manager):
 		s.set(release.ActionUnchanged, "")
 	case same:
 		s.doubt = true

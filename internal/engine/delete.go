@@ -85,7 +85,7 @@ func (r *run) remove(ctx context.Context, s *step) (spared string, err error) {
 		case err == nil:
 			r.wrote.Store(true)
 			return "", nil
-		case apierrors.IsNotFound(err):
+		case apierrors.IsNotFound(err) || r.Unserved(ctx, s.resource, err):
 			s.live = nil
 		case !apierrors.IsConflict(err) || try > triesWithVersion:
 			return "", err

@@ -9,17 +9,18 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 	"fmt"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
@@ -52,6 +53,13 @@ func New(cluster *kube.Cluster, s opt.Settings) (*Engine, error) {
 	return e, nil
 }
 
+// Missing returns the engine of a client that is nil. Every call of it fails.
+func Missing() *Engine {
+	e := &Engine{settings: opt.Defaults()}
+	e.settings.NoClient = true
+	return e
+}
+
 // Cluster returns the engine's cluster.
 func (e *Engine) Cluster() *kube.Cluster { return e.cluster }
 
@@ -63,13 +71,35 @@ func (e *Engine) Releases() record.Store[record.Release] {
 	return record.Store[record.Release]{Driver: e.settings.Storage, Kind: record.KindRelease}
 }
 
+// ErrNoPath stands for a 404 that is not the API server's word on an object. It comes from a gateway, or is about
+// a kind that is not served.
+var ErrNoPath = errors.New("the answer is a 404 that does not come from the API, and says nothing of the object")
+
+// Unserved reports whether err is ErrNoPath because the cluster has stopped serving the resource. Discovery lags a
+// little behind that.
+func (e *Engine) Unserved(ctx context.Context, resource kube.Resource, err error) bool {
+	const lag = time.Second
+	began := time.Now()
+	return errors.Is(err, ErrNoPath) && errors.Is(retry.While(ctx, func(err error) bool { return errors.Is(err, ErrNoPath) && time.Since(began) < lag }, func() error {
+		apis, failure := e.cluster.Discover(ctx)
+		if failure == nil {
+			_, failure = apis.Find(resource.GroupKind(), "")
+		}
+		return cmp.Or(failure, err)
+	}), kube.ErrNotServed)
+}
+
 // Call makes a request, and repeats it while it fails for a passing reason. It keeps its slot while it backs
 // off, so a server that answers 429 sees fewer requests at once.
 func Call[T any](ctx context.Context, e *Engine, request func() (T, error)) (T, error) {
 	select {
 	case e.slots <- struct{}{}:
 		defer func() { <-e.slots }()
-		return retry.Get(ctx, request)
+		v, err := retry.Get(ctx, request)
+		if apierrors.IsNotFound(err) && !retry.Absent(err) {
+			err = ErrNoPath
+		}
+		return v, err
 	case <-ctx.Done():
 		var none T
 		return none, context.Cause(ctx)
@@ -80,16 +110,10 @@ func Call[T any](ctx context.Context, e *Engine, request func() (T, error)) (T, 
 // Once ctx has ended it starts no more, and reports that once.
 func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) error {
 	failures := make([]error, len(items))
-	var workers errgroup.Group
-	var panicked atomic.Pointer[workerPanic]
+	var workers parallel.Group
 	workers.SetLimit(e.settings.Concurrency)
 	for i, item := range items {
 		workers.Go(func() error {
-			defer func() {
-				if v := recover(); v != nil {
-					panicked.CompareAndSwap(nil, &workerPanic{value: v, stack: debug.Stack()})
-				}
-			}()
 			if failures[i] = context.Cause(ctx); failures[i] == nil {
 				failures[i] = f(item)
 			}
@@ -97,9 +121,6 @@ func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) err
 		})
 	}
 	_ = workers.Wait() // the failures are collected above
-	if p := panicked.Load(); p != nil {
-		panic(p)
-	}
 	if cause := context.Cause(ctx); cause != nil {
 		told := false
 		for i, err := range failures {
@@ -113,15 +134,6 @@ func Each[T any](ctx context.Context, e *Engine, items []T, f func(T) error) err
 	}
 	return stderrors.Join(failures...)
 }
-
-// workerPanic carries a panic of the caller's callback to the caller's goroutine, where it can be recovered
-// and where the lock is freed.
-type workerPanic struct {
-	value any
-	stack []byte
-}
-
-func (p *workerPanic) Error() string { return fmt.Sprintf("%v\n\n%s", p.value, p.stack) }
 
 // WithTimeout is context.WithTimeout with a cause that says how long the time was. Every request is made
 // under such a context, so this is also where client-go is silenced.

@@ -71,7 +71,7 @@ func (r *run) cleanUp(ctx context.Context, p *plan) error {
 		}
 	}
 	undo.noteArrivals(undo.dropped)
-	err := r.shieldClaims(ctx, undo, filter(undo.dropped, (*step).pending))
+	err := r.shieldClaims(ctx, filter(undo.dropped, (*step).pending))
 	if err == nil {
 		err = r.shieldContainers(ctx, undo, undo.dropped)
 	}

@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/pkg/errors"
@@ -30,7 +33,7 @@ func (s *step) shield(format string, args ...any) {
 }
 
 // shieldClaims spares the objects whose deletion would take a volume claim with it.
-func (r *run) shieldClaims(ctx context.Context, p *plan, doomed []*step) error {
+func (r *run) shieldClaims(ctx context.Context, doomed []*step) error {
 	if r.mayLose(kindClaim) {
 		return nil
 	}
@@ -56,7 +59,7 @@ func (r *run) shieldClaims(ctx context.Context, p *plan, doomed []*step) error {
 	for _, namespace := range sets.List(namespaces) {
 		claims, err := r.listMeta(ctx, group{kind: schema.GroupKind{Kind: kindClaim}, namespace: namespace}, "", metav1.ListOptions{})
 		if apierrors.IsForbidden(err) {
-			r.cannotSeeClaims(p, doomed, namespace)
+			shieldSuspects(doomed, owners, namespace, "claims cannot be listed")
 			continue
 		} else if err != nil {
 			return errors.Wrap(err, "looking for claims that a deletion would take with it")
@@ -68,12 +71,12 @@ func (r *run) shieldClaims(ctx context.Context, p *plan, doomed []*step) error {
 	return nil
 }
 
-func (r *run) cannotSeeClaims(p *plan, doomed []*step, namespace string) {
+// shieldSuspects spares what may take a namespace's claims with it, when that cannot be found out. Of the built-in
+// kinds only a StatefulSet is handed claims by its controller, and its spec says so.
+func shieldSuspects(doomed []*step, owners map[types.UID]*step, namespace, why string) {
 	for _, s := range doomed {
-		if s.Ref == namespaceRef(namespace) {
-			s.shield("it may hold claims, which cannot be listed")
-		} else if s.Ref.Namespace == namespace && !builtin.Group(s.Ref.Group) {
-			p.warn("%s: claims cannot be listed, so it is not known whether any is deleted with it", s.Ref)
+		if s.Ref == namespaceRef(namespace) || (owners[s.live.UID] != nil && !builtin.Group(s.Ref.Group) && (s.Ref.Namespace == namespace || s.Ref.Namespace == "")) {
+			s.shield("a claim may be deleted with it, since %s, and data loss is not allowed", why)
 		}
 	}
 }
@@ -93,10 +96,12 @@ func (r *run) traceClaims(ctx context.Context, doomed []*step, owners map[types.
 			}
 			gvk := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
 			above, err := r.getMeta(ctx, r.scoped(kube.Ref{Group: gvk.Group, Kind: gvk.Kind, Namespace: claim.Namespace, Name: owner.Name}), gvk.Version)
-			if err != nil && !apierrors.IsForbidden(err) {
+			switch {
+			case apierrors.IsForbidden(err):
+				shieldSuspects(doomed, owners, claim.Namespace, fmt.Sprintf("%s %s, an owner of claim %s, cannot be read", owner.Kind, owner.Name, claim.Name))
+			case err != nil:
 				return errors.Wrapf(err, "reading the owner of claim %s", claim.Name)
-			}
-			if err == nil && above != nil {
+			case above != nil:
 				if err := trace(claim, above.OwnerReferences); err != nil {
 					return err
 				}
@@ -145,53 +150,93 @@ func (r *run) shieldContainers(ctx context.Context, p *plan, doomed []*step) err
 	if p.uninstalls() && !r.KeepHistory {
 		leaving = r.key.Name
 	}
-	return Each(ctx, r.Engine, containers, func(s *step) (err error) {
-		switch {
-		case s.Ref == namespaceRef(r.key.Namespace) && leaving == "":
-			s.shield("it holds the release's records")
-		case s.Ref == namespaceRef(r.key.Namespace):
-			err = r.shieldRecords(ctx, s, leaving)
-		case is(s.Ref, kindNamespace):
-			err = r.shieldRecords(ctx, s, "")
+	return Each(ctx, r.Engine, containers, func(s *step) error { return s.fail(r.shieldContents(ctx, p, s, leaving)) })
+}
+
+// shieldContents spares a namespace or CRD that holds what the plan does not know of: records, an object that was
+// kept for its mark, or one of another release.
+func (r *run) shieldContents(ctx context.Context, p *plan, s *step, leaving string) (err error) {
+	switch {
+	case s.Action == release.ActionKeep:
+		return nil
+	case is(s.Ref, kindCRD):
+		return r.shieldResources(ctx, p, s)
+	case s.Ref.Name != r.key.Namespace:
+		err = r.shieldRecords(ctx, s, "")
+	case leaving == "":
+		s.shield("it holds the release's records")
+	default:
+		err = r.shieldRecords(ctx, s, leaving)
+	}
+	if down := StoredButDown(r.apis); len(down) > 0 {
+		s.shield("it may hold objects of %s, which cannot be listed", down[0])
+	}
+	if err != nil || s.shields != "" {
+		return err
+	}
+	var mu sync.Mutex
+	return Each(ctx, r.Engine, slices.DeleteFunc(Stored(r.apis), func(res kube.Resource) bool { return !res.Namespaced }), func(res kube.Resource) error {
+		found, err := r.listMeta(ctx, group{kind: res.GroupKind(), namespace: s.Ref.Name}, "", metav1.ListOptions{LabelSelector: release.LabelName})
+		mu.Lock()
+		defer mu.Unlock()
+		if apierrors.IsForbidden(err) {
+			s.shield("it may hold %s, which cannot be listed", res.GroupResource())
+			return nil
 		}
-		if err != nil || s.Action != release.ActionDelete {
-			return err
+		for i := range found.Items {
+			r.shieldTenant(s, res.Kind, &found.Items[i])
 		}
-		return s.fail(r.shieldTenants(ctx, s))
+		return errors.Wrapf(err, "looking for %s that would be deleted with it", res.GroupResource())
 	})
 }
 
-// shieldTenants spares a namespace or CRD that holds what the plan does not know of: an object that an earlier
-// run kept for its mark, or one of another release.
-func (r *run) shieldTenants(ctx context.Context, s *step) error {
-	var groups []group
-	for _, res := range r.apis.Resources {
-		g := group{kind: res.GroupKind()}
-		holds := s.Ref.Name == res.Resource+"."+res.Group
-		if is(s.Ref, kindNamespace) {
-			g.namespace, holds = s.Ref.Name, res.Namespaced
-		}
-		if holds && slices.Contains(res.Verbs, "list") && slices.Contains(res.Verbs, "delete") && !slices.Contains(groups, g) {
-			groups = append(groups, g)
-		}
-	}
-	var mu sync.Mutex
-	return Each(ctx, r.Engine, groups, func(g group) error {
-		found, err := r.listMeta(ctx, g, "", metav1.ListOptions{LabelSelector: release.LabelName})
-		if apierrors.IsForbidden(err) {
-			return nil
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, live := range found.Items {
-			// What only copies the labels, as a Service's endpoints do, was not applied by anyone.
-			applied := slices.ContainsFunc(live.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply })
-			if _, taken := r.rival(&live); usable(&live) && applied && (taken || keepMark(live.Annotations) != "" || keepMark(live.Labels) != "") {
-				s.shield("%s %s would be deleted with it", g.kind.Kind, live.Name)
-			}
-		}
-		return errors.Wrapf(err, "looking for %s that would be deleted with it", g.kind)
+func (r *run) shieldTenant(s *step, kind string, live *meta) {
+	// What only copies the labels, as a Service's endpoints do, was not written by davit.
+	applied := slices.ContainsFunc(live.ManagedFields, func(e metav1.ManagedFieldsEntry) bool {
+		return e.Operation == metav1.ManagedFieldsOperationApply || e.Manager == r.manager || e.Manager == ManagerRestore
 	})
+	if _, taken := r.rival(live); usable(live) && ((applied && taken) || (KeepMark(live) != "" && (applied || is(s.Ref, kindCRD)))) {
+		s.shield("%s %s would be deleted with it", kind, live.Name)
+	}
+}
+
+// shieldResources looks at all of a CRD's resources, and unless it spares the CRD, says whose they are.
+func (r *run) shieldResources(ctx context.Context, p *plan, s *step) error {
+	live, err := r.getWhole(ctx, s.Ref, s.version())
+	if err != nil || text(live, "status", "acceptedNames", "kind") == "" { // it has never been served
+		return err
+	}
+	def := readCRD(live)
+	if len(def.served) == 0 {
+		s.shield("its resources cannot be listed, since it serves no version")
+		return nil
+	}
+	resource, _ := r.AsStored(ctx, def.resource(def.served[0]))
+	total, owners := 0, map[string]int{}
+	err = r.EachMeta(ctx, resource, "", func(live *meta) {
+		r.shieldTenant(s, resource.Kind, live)
+		total++
+		owners[r.whose(live)]++
+	})
+	if apierrors.IsForbidden(err) || conversionFailed(err) {
+		s.shield("its resources cannot be listed, and may be others'")
+	} else if err != nil {
+		return errors.Wrap(err, "looking for the resources that would be deleted with it")
+	}
+	if s.shields != "" {
+		return nil
+	}
+	var parts []string
+	for _, owner := range slices.Sorted(maps.Keys(owners)) {
+		parts = append(parts, fmt.Sprintf("%d of %s", owners[owner], owner))
+	}
+	tally := map[int]string{0: "it has no resources", 1: "1 resource goes with it: "}[total]
+	tally = cmp.Or(tally, fmt.Sprintf("%d resources go with it: ", total)) + strings.Join(parts, ", ")
+	s.Reason = strings.TrimPrefix(s.Reason+"; "+tally, "; ")
+	if total > owners[thisRelease] {
+		p.warn("%s: %s", s.Ref, tally)
+	}
+	return nil
 }
 
 // shieldRecords spares a namespace that holds a backup, or a release other than the one that is leaving.
@@ -202,7 +247,7 @@ func (r *run) shieldRecords(ctx context.Context, s *step, leaving string) error 
 			if apierrors.IsForbidden(err) {
 				s.shield("it may hold records, which cannot be listed")
 			} else if err != nil {
-				return s.fail(errors.Wrapf(err, "looking for %ss in it", kind))
+				return errors.Wrapf(err, "looking for %ss in it", kind)
 			}
 			for _, name := range names {
 				if kind != record.KindRelease || name != leaving {

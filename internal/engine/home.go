@@ -69,7 +69,7 @@ func (r *run) deleteHome(ctx context.Context, p *plan) error {
 	defer cancel()
 	// Another release may have moved in since the plan was made.
 	if err := r.shieldRecords(ctx, s, ""); err != nil {
-		return err
+		return s.fail(err)
 	}
 	return r.removeAll(ctx, p, []*step{s})
 }

@@ -58,15 +58,18 @@ func (r *run) importHistory(ctx context.Context, history []*release.Release) (er
 	if done, err := imported(head.State, history); done && head.Lock == nil || err != nil {
 		return err
 	}
-	if err := r.acquire(ctx, head); err != nil {
-		return err
+	if !r.DryRun {
+		if err := r.acquire(ctx, head); err != nil {
+			return err
+		}
+		defer r.release(ctx, &err)
+		if done, err := imported(r.lock.Head().State, history); done || err != nil {
+			return err
+		}
+		var unguard context.CancelFunc
+		ctx, unguard = r.lock.Guard(ctx)
+		defer unguard()
 	}
-	defer r.release(ctx, &err)
-	if done, err := imported(r.lock.Head().State, history); done || err != nil {
-		return err
-	}
-	ctx, unguard := r.lock.Guard(ctx)
-	defer unguard()
 	ctx, cancel := WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	state, steps, err := r.storeHistory(ctx, history)
@@ -115,8 +118,10 @@ func (r *run) storeHistory(ctx context.Context, history []*release.Release) (sta
 			rev.Status = string(release.StatusInterrupted)
 		}
 		rev.Images, rev.Digest, rev.HasValues, rev.HasHooks = rendered.images, rendered.digest, len(rendered.values) > 0, len(rendered.hooks) > 0
-		if rev.Contents, err = record.WriteContents(ctx, r.lock, rendered.contents()); err != nil {
-			return state, nil, err
+		if !r.DryRun {
+			if rev.Contents, err = record.WriteContents(ctx, r.lock, rendered.contents()); err != nil {
+				return state, nil, err
+			}
 		}
 		if state = state.With(rev); rev.Good() || rev.Is(release.StatusUninstalled) {
 			clear(steps)

@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/release"
 )
 
@@ -20,12 +20,12 @@ import (
 func (r *run) inspect(ctx context.Context, p *plan) error {
 	modified := filter(p.wanted, (*step).modifies)
 	var autoscaled targets
-	var g errgroup.Group
+	var g parallel.Group
 	g.Go(func() (err error) {
 		autoscaled, err = r.autoscaled(ctx, p, modified)
 		return err
 	})
-	g.Go(func() error { return r.shieldClaims(ctx, p, filter(p.dropped, (*step).pending)) })
+	g.Go(func() error { return r.shieldClaims(ctx, filter(p.dropped, (*step).pending)) })
 	if err := g.Wait(); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/podspec"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -24,13 +25,16 @@ func normalise(o *object, source tree, key release.Key) (warnings []string, err 
 	if !custom {
 		delete(body, "status")
 	}
-	var sawNull bool
 	t := body
-	if !is(o.ref, kindCRD) || hasNull(body) { // a CRD can be megabytes, and nothing below changes its spec
-		t, _ = clone(body, custom, &sawNull).(tree)
+	switch {
+	case custom:
+		o.hasNulls = hasNull(body)
+	case !is(o.ref, kindCRD):
+		t = withoutNulls(body, stringMapsOf(o.ref))
+	case hasNull(body): // a CRD can be megabytes, and nothing below changes its spec
+		t = withoutNulls(body, nil)
 	}
-	o.hasNulls = custom && sawNull
-	t["metadata"] = clone(at(source, "metadata"), false, &sawNull)
+	t["metadata"] = withoutNulls(at(source, "metadata"), []string{"labels", "annotations"})
 	t["apiVersion"] = o.resource.GroupVersion().String()
 	normaliseMetadata(o, at(t, "metadata"), key)
 	if err := readMarks(o, t); err != nil {
@@ -51,6 +55,19 @@ func normalise(o *object, source tree, key release.Key) (warnings []string, err 
 		return nil, err
 	}
 	return warnings, o.set(t)
+}
+
+// stringMapsOf names the fields of a built-in kind that map keys to strings.
+func stringMapsOf(ref kube.Ref) []string {
+	switch ref.Kind {
+	case kindConfigMap, kindSecret:
+		return []string{"data", "binaryData", "stringData"}
+	case "StorageClass", "VolumeAttributesClass":
+		return []string{"parameters"}
+	case kindService:
+		return []string{"selector"}
+	}
+	return []string{"labels", "annotations", "matchLabels", "nodeSelector", "volumeAttributes"}
 }
 
 func normaliseMetadata(o *object, metadata tree, key release.Key) {

@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	helmHookAnnotation      = "helm.sh/hook"
 	helmNameAnnotation      = "meta.helm.sh/release-name"
 	helmNamespaceAnnotation = "meta.helm.sh/release-namespace"
 )
@@ -53,6 +54,21 @@ func (id identity) fingerprint(live *meta) string {
 	}
 	return digest(append(fmt.Appendf(nil, "%s %s %s %d ", live.UID, live.Labels[release.LabelName],
 		live.Labels[release.LabelNamespace], entry.Time.Unix()), fields.Raw(entry)...))
+}
+
+const thisRelease = "this release"
+
+// whose names the release, controller or tool that an object is of.
+func (id identity) whose(live *meta) string {
+	holder := id.holder(live)
+	if id.owns(live, "") {
+		return thisRelease
+	} else if name, ok := strings.CutPrefix(holder, "belongs to "); ok {
+		return name
+	} else if name, ok := strings.CutPrefix(holder, "is managed by "); ok {
+		return name
+	}
+	return "an unknown owner"
 }
 
 // holder says who an object that is not ours belongs to.

@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/davit/davit/internal/builtin"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -29,6 +29,8 @@ type plan struct {
 	revision record.Revision
 	// mend means that the newest revision is the wanted one, so that no revision is made and no hook runs.
 	mend bool
+	// relabel means that a plan which mends makes a revision all the same, for the sake of its metadata.
+	relabel bool
 	// stale means that the inventory should be written even if no object is.
 	stale bool
 
@@ -68,7 +70,7 @@ func (p *plan) holds(ref kube.Ref) bool { return p.steps[ref] != nil && p.steps[
 
 // idle reports whether the run has nothing to write, not even a record.
 func (p *plan) idle() bool {
-	return p.mend && !p.stale && !slices.ContainsFunc(p.changes(), (*step).pending)
+	return p.mend && !p.relabel && !p.stale && !slices.ContainsFunc(p.changes(), (*step).pending)
 }
 
 // plan works out the run. It returns a plan, with or without an error, once every object has an action.
@@ -118,7 +120,7 @@ func (r *run) newPlan(state record.Release) (*plan, error) {
 // renderAndRead renders while it reads the inventory and the recorded objects: the one needs the processor,
 // the other the network.
 func (r *run) renderAndRead(ctx context.Context, p *plan, head *record.Head[record.Release], live *liveState) error {
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := parallel.WithContext(ctx)
 	var damage error
 	inventory := sync.OnceValues(func() (inv record.Inventory, err error) {
 		inv, damage, err = r.readInventory(ctx, head)
@@ -239,8 +241,13 @@ func (r *run) decideAll(p *plan) error {
 			}
 		}
 	}
+	for _, s := range p.dropped {
+		if s.entry.Hook && s.live != nil && s.live.Annotations[helmHookAnnotation] != "" && !p.uninstalls() {
+			delete(p.steps, s.Ref) // what a chart's hook made stays until the uninstall, whatever later renderings omit
+		}
+	}
 	// An absent object has no place in the plan, but its step stays, so that it leaves the inventory.
-	p.dropped = filter(p.dropped, func(s *step) bool { return s.live != nil })
+	p.dropped = filter(p.dropped, func(s *step) bool { return s.live != nil && p.steps[s.Ref] != nil })
 	reason := "it is no longer in the manifests"
 	if p.uninstalls() {
 		reason = ""

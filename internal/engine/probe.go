@@ -37,8 +37,11 @@ func (r *run) wantedTree(ctx context.Context, p *plan, s *step) tree {
 func (r *run) body(ctx context.Context, p *plan, s *step, live tree) (data []byte, err error) {
 	data = s.want.json
 	exists := usable(s.live)
-	if s.want.hasNulls || (exists && len(s.leave) > 0) {
+	if s.want.hasNulls || (exists && (len(s.leave) > 0 || s.account)) {
 		t := r.wantedTree(ctx, p, s)
+		if exists && s.account {
+			spellOutAccount(t)
+		}
 		for _, path := range s.leave {
 			if value, _ := fields.Get(live, path); exists {
 				fields.Set(t, path, value)
@@ -105,7 +108,7 @@ func (r *run) probe(ctx context.Context, p *plan, s *step) error {
 
 func answered(err error) bool {
 	var status apierrors.APIStatus
-	return errors.As(err, &status) && !retry.Transient(err)
+	return errors.Is(err, ErrNoPath) || (errors.As(err, &status) && !retry.Transient(err))
 }
 
 func (r *run) noteConflicts(s *step, after []fields.Entry) []fields.Loss {

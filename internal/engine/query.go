@@ -35,6 +35,9 @@ func NoRevision(key release.Key, state record.Release, number int) error {
 
 // reading bounds a query by the client's timeout, and gives up sooner on a cluster that has never answered.
 func (e *Engine) reading(ctx context.Context, query func(context.Context) error) error {
+	if err := CheckSettings(&e.settings); err != nil {
+		return err
+	}
 	ctx, cancel := WithTimeout(ctx, e.settings.Timeout)
 	defer cancel()
 	if !e.recordsInCluster || e.contacted.Load() {

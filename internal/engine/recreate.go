@@ -77,8 +77,13 @@ func (r *run) planRecreate(ctx context.Context, p *plan, s *step, reason string)
 	was := s.Change
 	s.set(release.ActionRecreate, reason)
 	s.Preparations, s.Conflicts = nil, nil
-	if err := r.shieldClaims(ctx, p, []*step{s}); err != nil {
+	if err := r.shieldClaims(ctx, []*step{s}); err != nil {
 		return err
+	}
+	if is(s.Ref, kindCRD, kindNamespace) && r.spare(s) == "" {
+		if err := r.shieldContents(ctx, p, s, ""); err != nil {
+			return err
+		}
 	}
 	if why := r.spare(s); why != "" {
 		s.Change = was

@@ -92,12 +92,12 @@ func (e *Engine) ReachRecords(ctx context.Context) error {
 	return e.reading(ctx, func(context.Context) error { return nil })
 }
 
-// HoldsBackup reports whether a backup's head is among its namespace's Secrets or ConfigMaps, whatever drivers
+// HoldsBackup reports whether a backup's head may be among its namespace's Secrets or ConfigMaps, whatever drivers
 // were wrapped around those.
 func (e *Engine) HoldsBackup(ctx context.Context, key release.Key) bool {
 	for _, driver := range e.recordPlaces()[1:] {
-		// Who may not list them cannot have stored it there.
-		if names, _ := record.Names(ctx, driver, record.KindBackup, key.Namespace); slices.Contains(names, key.Name) {
+		// Who may not list them cannot have stored it there, but any other failure leaves it open.
+		if names, err := record.Names(ctx, driver, record.KindBackup, key.Namespace); slices.Contains(names, key.Name) || (err != nil && !apierrors.IsForbidden(err)) {
 			return true
 		}
 	}

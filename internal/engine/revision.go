@@ -51,7 +51,10 @@ func (r *run) describe(p *plan) error {
 		if p.MustMatch != nil && (!sameContents || newest != p.MustMatch || !newest.Is(release.StatusDeployed)) {
 			return Tag(release.ErrExists, errors.Errorf("the release already exists, at revision %d, with other contents: upgrade it instead", newest.Number))
 		}
-		p.mend = sameContents && newest.Is(release.StatusDeployed) && r.sameMetadata(newest, &rev) && !r.Restart
+		p.mend = sameContents && newest.Is(release.StatusDeployed) && !r.Restart
+		if p.relabel = p.mend && !r.sameMetadata(newest, &rev); p.relabel {
+			p.revision.Contents = newest.Contents
+		}
 	}
 	return nil
 }
@@ -94,7 +97,10 @@ func (r *run) report(p *plan) *release.Plan {
 // seal fixes the plan's digest. It covers what is wanted and the state of what will be changed, but not
 // how closely the run looked, so that a dry run and the real one agree.
 func (r *run) seal(p *plan) {
-	sum := fmt.Appendf(nil, "%s %s %s %t\n", r.key, p.Operation, p.digest, p.mend)
+	sum := fmt.Appendf(nil, "%s %s %s %t\n", r.key, p.Operation, p.digest, p.mend && !p.relabel)
+	if r.KeepHistory || r.Propagation != "" {
+		sum = fmt.Appendf(sum, "%t %s\n", r.KeepHistory, r.Propagation)
+	}
 	for _, s := range slices.Concat(p.changes(), p.hookSteps()) {
 		if s.Action == release.ActionUnchanged {
 			continue
@@ -102,6 +108,9 @@ func (r *run) seal(p *plan) {
 		sum = fmt.Appendf(sum, "%s %s %s %s", s.Ref.Group, s.Ref, s.Action, s.Phase)
 		if s.live != nil && s.Phase == "" {
 			sum = fmt.Appendf(sum, " %s %s", s.live.UID, r.fingerprint(s.live))
+		}
+		if s.restart {
+			sum = append(sum, " restart"...)
 		}
 		sum = append(sum, '\n')
 	}
@@ -116,7 +125,7 @@ func (r *run) result(p *plan) *release.Result {
 		r.seal(p)
 	}
 	rev := p.state.Newest()
-	if p.recorded || (r.DryRun && !p.mend) {
+	if p.recorded || (r.DryRun && (!p.mend || p.relabel)) {
 		rev = &p.revision
 	}
 	res := &release.Result{Release: rev.Summary(r.key), Plan: r.report(p), Changed: p.recorded || p.purged || r.wrote.Load()}

@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -117,7 +117,7 @@ func (r *run) do(ctx context.Context) (*plan, error) {
 func (r *run) open(ctx context.Context) (head *record.Head[record.Release], err error) {
 	ctx, cancel := WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	g, gctx := errgroup.WithContext(ctx)
+	g, gctx := parallel.WithContext(ctx)
 	var headErr error
 	g.Go(func() error { return r.discover(gctx) })
 	g.Go(func() error {

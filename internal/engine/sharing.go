@@ -31,6 +31,8 @@ const (
 	// managerHandOver holds fields that are left to others, so that leaving them out of an apply does not remove them.
 	managerHandOver = "davit-handover"
 	managerRestart  = "davit-restart"
+	// managerUntracked is the server's name for whoever wrote an object before its fields were tracked.
+	managerUntracked = "before-first-apply"
 	// ManagerUndo writes the undo of a workload.
 	ManagerUndo = "davit-undo"
 	// ManagerRestore holds what a restore wrote beyond the release's manifest.
@@ -111,6 +113,10 @@ func (r *run) shareFields(s *step, autoscaled targets) error {
 			s.takeOver = append(s.takeOver, e.Manager)
 		}
 	}
+	if s.entry.Digest != s.want.digest && !r.inherited(s, fields.Find(s.live.ManagedFields, managerUntracked)).Empty() {
+		s.takeOver = append(s.takeOver, managerUntracked)
+	}
+	s.account = namesAccount(s, append([]string{r.manager}, s.takeOver...)...) && (s.entry.Digest != s.want.digest || writtenByAlias(s, r.manager))
 	if len(s.takeOver) > 0 {
 		s.Preparations = append(s.Preparations, "take over the fields of "+strings.Join(s.takeOver, ", "))
 	}
@@ -189,11 +195,12 @@ func (r *run) filledIn(s *step) (paths []fields.Path) {
 	}
 	wanted, ours := s.want.tree(), fields.Applied(s.live.ManagedFields, r.manager)
 	for i, e := range s.live.ManagedFields {
-		if &s.live.ManagedFields[i] == ours || slices.Contains(s.takeOver, e.Manager) {
+		if &s.live.ManagedFields[i] == ours || (slices.Contains(s.takeOver, e.Manager) && e.Manager != managerUntracked) {
 			continue
 		}
 		injector := !strings.HasPrefix(e.Manager, "kubectl") && s.Action != release.ActionAdopt
-		for p := range fields.Owned(&e).Difference(fields.Owned(ours)).Leaves().All() {
+		shared := fields.Owned(&e).Intersection(fields.Owned(ours))
+		for p := range ownedWithAliases(s, &e).Difference(shared).Leaves().All() {
 			value, _ := fields.Get(wanted, p)
 			bundle := value != nil && strings.HasSuffix(fields.String(p), ".caBundle")
 			const newline = "Cg==" // the customary placeholder
@@ -214,7 +221,25 @@ func (r *run) takenOver(s *step) []fields.Entry {
 		if e.Subresource != "" || !slices.Contains(s.takeOver, e.Manager) {
 			return nil
 		}
-		return fields.Owned(e)
+		if e.Manager == managerUntracked {
+			return r.inherited(s, e)
+		}
+		return ownedWithAliases(s, e)
+	})
+}
+
+// inherited returns the untracked fields that become ours: those that we apply too, and on adoption all that can only
+// have come from a manifest.
+func (r *run) inherited(s *step, untracked *fields.Entry) *fieldpath.Set {
+	if untracked == nil {
+		return fieldpath.NewSet()
+	}
+	ours := fields.Owned(fields.Applied(s.live.ManagedFields, r.manager))
+	adopts := (s.Action == release.ActionAdopt || s.entry.Adopted) && !is(s.Ref, kindClaim, kindVolume, kindJob, kindPod, kindAccount, kindNamespace)
+	return fields.Filter(fields.Owned(untracked), func(p fields.Path) bool {
+		path := fields.String(p)
+		return ours.Has(p) || (adopts && !strings.HasSuffix(path, ".caBundle") &&
+			!slices.ContainsFunc([]string{"status", "spec.replicas", "metadata.finalizers", "metadata.ownerReferences"}, func(others string) bool { return strings.HasPrefix(path, others) }))
 	})
 }
 

@@ -37,6 +37,8 @@ type step struct {
 	// takeOver are the managers whose fields become ours, and handOver the fields that we give up, before the apply.
 	takeOver []string
 	handOver *fieldpath.Set
+	// account says that the pods' account has to be spelled out, or the live one would stay.
+	account bool
 	// mayRecreate allows a deletion if the apply turns out to change an immutable field.
 	mayRecreate bool
 	// restart rolls the pods, and restartOnly says that there is nothing to apply besides.

@@ -74,26 +74,31 @@ func hasNull(v any) bool {
 	return false
 }
 
-// clone copies v, without the nulls in its maps unless keepNulls is set, and notes in sawNull that it met one.
-func clone(v any, keepNulls bool, sawNull *bool) any {
-	switch v := v.(type) {
-	case tree:
-		out := make(tree, len(v))
-		for key, child := range v {
-			if child == nil {
-				if *sawNull = true; !keepNulls {
-					continue
+// withoutNulls copies t without the nulls in its maps. In the maps of the given names, which hold strings, a null
+// is the empty string, as it is in a plain create.
+func withoutNulls(t tree, stringMaps []string) tree {
+	var clone func(v any, ofStrings bool) any
+	clone = func(v any, ofStrings bool) any {
+		switch v := v.(type) {
+		case tree:
+			out := make(tree, len(v))
+			for key, child := range v {
+				if child != nil {
+					out[key] = clone(child, slices.Contains(stringMaps, key))
+				} else if ofStrings {
+					out[key] = ""
 				}
 			}
-			out[key] = clone(child, keepNulls, sawNull)
+			return out
+		case []any:
+			out := make([]any, len(v))
+			for i, child := range v {
+				out[i] = clone(child, false)
+			}
+			return out
 		}
-		return out
-	case []any:
-		out := make([]any, len(v))
-		for i, child := range v {
-			out[i] = clone(child, keepNulls, sawNull)
-		}
-		return out
+		return v
 	}
-	return v
+	out, _ := clone(t, false).(tree)
+	return out
 }

@@ -64,6 +64,8 @@ func CheckSettings(s *opt.Settings) error {
 		}
 	}
 	switch {
+	case s.NoClient:
+		return Invalid("the client is nil: make one with davit.New")
 	case s.Timeout <= 0:
 		return Invalid("the timeout is %s: it must be positive", s.Timeout)
 	case size > maxMetadata:

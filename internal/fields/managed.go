@@ -22,6 +22,14 @@ func Applied(entries []Entry, manager string) *Entry {
 	return nil
 }
 
+// Find returns the manager's first entry for the object itself, or nil.
+func Find(entries []Entry, manager string) *Entry {
+	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Manager == manager && e.Subresource == "" }); i >= 0 {
+		return &entries[i]
+	}
+	return nil
+}
+
 // Raw returns the entry's fields as JSON, or nil.
 func Raw(e *Entry) []byte {
 	if e == nil || e.FieldsV1 == nil {

@@ -11,5 +11,13 @@ func New(e *engine.Engine) Handle { return Handle{engine: e} }
 
 func (h Handle) open() *engine.Engine { return h.engine }
 
-// Engine returns the engine of a client.
-func Engine(client interface{ open() *engine.Engine }) *engine.Engine { return client.open() }
+// Engine returns the engine of a client. That of a nil or zero one refuses every call.
+func Engine[C any, P interface {
+	*C
+	open() *engine.Engine
+}](client P) *engine.Engine {
+	if client == nil || client.open() == nil {
+		return engine.Missing()
+	}
+	return client.open()
+}

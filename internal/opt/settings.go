@@ -30,6 +30,8 @@ type Settings struct {
 	Concurrency  int
 	MaxHistory   int
 	LockTTL      time.Duration
+	// NoClient stands for a client that is nil, so that each call can say so.
+	NoClient bool
 
 	// For every verb.
 	Logger         Logger

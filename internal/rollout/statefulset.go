@@ -37,7 +37,7 @@ func Unstick(ctx context.Context, client kubernetes.Interface, namespace, name s
 			continue
 		}
 		err := retry.Do(ctx, func() error { return pods.Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))) })
-		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		if err != nil && !retry.Absent(err) && !apierrors.IsConflict(err) {
 			return deleted, errors.Wrapf(err, "deleting the stuck pod %s", pod.Name)
 		}
 		deleted = append(deleted, pod.Name)

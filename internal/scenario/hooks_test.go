@@ -12,6 +12,7 @@ import (
 	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
+	"github.com/davit/davit/upgrade"
 	"github.com/davit/davit/wait"
 )
 
@@ -150,4 +151,44 @@ func TestSkipCRDsAndJobs(t *testing.T) {
 		davit.WithSkipCRDs(true), davit.WithAllowDataLoss(true), davit.WithWait(true, wait.WithJobs(false))))
 	assert.NotContains(t, w.field(widgets, "spec.versions"), "more")
 	assert.Equal(t, "2", w.field("widgets.$NS.test/w", "spec.size"))
+}
+
+func TestWhatAChartsHookMadeStays(t *testing.T) {
+	w := begin(t)
+	charts := func(doc string) string { return hook(doc, "pre-install", "helm.sh/hook: pre-install") }
+	w.deploy(cm("a", "1"), charts(secret("password", "a: first")), charts(job("setup", good)), hook(cm("plain", "1"), "pre-install", ""))
+	w.deploy(cm("a", "2"))
+	w.deploy(cm("a", "3"))
+	w.must(w.rollback(rollback.Previous))
+	assert.True(t, w.exists("secret/password") && w.exists("job/setup"))
+	assert.Equal(t, []string{"a=2"}, w.configs(), "a hook that is no chart's is pruned")
+	w.noDrift()
+	assert.False(t, w.deploy(cm("a", "2")).Changed)
+
+	w.must(w.uninstall())
+	assert.False(t, w.exists("secret/password") || w.exists("job/setup"))
+}
+
+func TestNewMetadataAloneRunsNoHook(t *testing.T) {
+	var steps []string
+	w := begin(t)
+	src := w.source(cm("a", "1"), hook(cm("hook", "1"), "pre-upgrade,post-upgrade,pre-rollback", ""))
+	w.must(w.install(src))
+	w = w.with(trace(&steps))
+	for i, option := range []upgrade.Option{davit.WithAnnotations(map[string]string{"commit": "abc"}), davit.WithDescription("why"),
+		davit.WithLabels(map[string]string{"team": "shop"}), davit.WithOwner("bundle")} {
+		planned := w.must(w.upgrade(src, option, davit.WithDryRun(true)))
+		res := w.must(w.upgrade(src, option, davit.WithPlanDigest(planned.Plan.Digest)))
+		assert.Equal(t, i+2, planned.Release.Revision)
+		assert.Equal(t, i+2, res.Release.Revision)
+		assert.True(t, res.Changed && res.Plan.Empty())
+		assert.False(t, w.must(w.upgrade(src, option)).Changed)
+	}
+	w.must(w.rollback(5, davit.WithOwner("bundle"), davit.WithDescription("the same")))
+	assert.Empty(t, steps)
+	rel, err := w.client.Get(t.Context(), w.key, 2)
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"commit": "abc"}, rel.Annotations)
+	assert.Len(t, rel.Hooks, 1)
+	assert.Equal(t, []release.Status{superseded, superseded, superseded, superseded, superseded, deployed}, w.statuses())
 }
