@@ -8,15 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	kyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"pgregory.net/rapid"
 
 	"github.com/davit/davit/backup"
 	"github.com/davit/davit/release"
@@ -102,34 +103,51 @@ func TestDeepObjectsSurviveAnExport(t *testing.T) {
 	}
 }
 
-// anyValue favours what YAML is known to misread.
-func anyValue(depth int) *rapid.Generator[any] {
-	text := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"", "no", "y", "~", "null", "=", "<<", "0644", "1.10", "1e3", "0x1F", "1_000", "12:30",
-		"2001-01-01", "a\n---\nb", " a\n", "a\r\n", "\ta", "# a", "a: b", "&a", "*a", "!a", "\u0085", "\u2028", "\ufeff", "\x7f", "\x00", strings.Repeat("long key ", 130)}))
-	scalar := rapid.OneOf(text.AsAny(), rapid.Int64().AsAny(), rapid.Bool().AsAny(), rapid.Just[any](nil), rapid.SampledFrom([]any{0.5, -1e-7, 1.5e300}))
-	if depth == 0 {
-		return scalar
+func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
+// anyText favours what YAML is known to misread.
+func anyText(r *rand.Rand) string {
+	if r.IntN(2) == 0 {
+		return oneOf(r, "", "no", "y", "~", "null", "=", "<<", "0644", "1.10", "1e3", "0x1F", "1_000", "12:30", "2001-01-01", "a\n---\nb",
+			" a\n", "a\r\n", "\ta", "# a", "a: b", "&a", "*a", "!a", "\u0085", "\u2028", "\ufeff", "\x7f", "\x00", strings.Repeat("long key ", 130))
 	}
-	inner := anyValue(depth - 1)
-	return rapid.OneOf(scalar, rapid.SliceOfN(inner, 0, 3).AsAny(), rapid.MapOfN(text, inner, 0, 3).AsAny())
+	text := make([]rune, r.IntN(12))
+	for i := range text {
+		text[i] = r.Int32N(oneOf[rune](r, '@', unicode.MaxASCII, unicode.MaxLatin1, 0xFFFF, unicode.MaxRune) + 1)
+	}
+	return string(text)
+}
+
+func anyValue(r *rand.Rand, depth int) any {
+	list, mapping := []any{}, map[string]any{}
+	switch shape := r.IntN(3); {
+	case depth == 0 || shape == 0:
+		return oneOf[any](r, anyText(r), anyText(r), int64(r.Uint64())>>r.IntN(64), r.IntN(2) == 0, nil, oneOf(r, 0.5, -1e-7, 1.5e300))
+	case shape == 1:
+		for range r.IntN(4) {
+			list = append(list, anyValue(r, depth-1))
+		}
+		return list
+	}
+	for range r.IntN(4) {
+		mapping[anyText(r)] = anyValue(r, depth-1)
+	}
+	return mapping
 }
 
 func TestExportThenImportGivesTheSameObjects(t *testing.T) {
 	t.Parallel()
 	store := storage.Memory()
 	first, second := offline(t, store, "first"), offline(t, store, "second")
-	names := rapid.SampledFrom([]string{"a", "A", "system:a", "a b", "a+b", "..a", "ü", strings.Repeat("n", 250), strings.Repeat("n", 251)})
-	objects := rapid.Custom(func(t *rapid.T) (all []map[string]any) {
-		for _, name := range rapid.SliceOfNDistinct(names, 1, 5, rapid.ID).Draw(t, "names") {
-			all = append(all, map[string]any{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": map[string]any{"name": name}, "spec": anyValue(3).Draw(t, "spec")})
-		}
-		return all
-	})
-	for seed := range 200 {
+	names := []string{"a", "A", "system:a", "a b", "a+b", "..a", "ü", strings.Repeat("n", 250), strings.Repeat("n", 251)}
+	for seed := range uint64(200) {
+		r := rand.New(rand.NewPCG(seed, 0))
 		var want []map[string]any
 		files := []file{{}}
-		for i, obj := range objects.Example(seed) {
-			data, err := json.Marshal(obj)
+		for i, n := range r.Perm(len(names))[:1+r.IntN(5)] {
+			data, err := json.Marshal(map[string]any{
+				"apiVersion": "example.com/v1", "kind": "Widget", "metadata": map[string]any{"name": names[n]}, "spec": anyValue(r, 3),
+			})
 			require.NoError(t, err)
 			want = append(want, nil)
 			require.NoError(t, kjson.Unmarshal(data, &want[i]))
