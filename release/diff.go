@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
 	"github.com/pmezard/go-difflib/difflib"
+
+	"github.com/davit/davit/internal/printable"
 )
 
 // WriteDiff writes the plan for a person to read. Each line begins with a mark that a caller can colour by:
@@ -47,17 +48,7 @@ func (p *Plan) String() string {
 type diffWriter struct{ *bufio.Writer }
 
 func (w diffWriter) line(mark byte, format string, args ...any) {
-	_, _ = fmt.Fprintf(w, "%c %s\n", mark, oneLine(fmt.Sprintf(format, args...))) // Flush reports the error
-}
-
-// oneLine blanks the characters with which a manifest or a pod could forge a line, or drive the terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.In(r, unicode.Cc, unicode.Bidi_Control) && r != '\t' {
-			return ' '
-		}
-		return r
-	}, text)
+	_, _ = fmt.Fprintf(w, "%c %s\n", mark, printable.Blank(fmt.Sprintf(format, args...))) // Flush reports the error
 }
 
 func (w diffWriter) change(c Change) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/davit/davit/internal/printable"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/wait"
 )
@@ -67,7 +68,7 @@ func (e Event) String() string {
 	if e.Err != nil {
 		s += ": " + e.Err.Error()
 	}
-	return oneLine(s)
+	return printable.Blank(s)
 }
 
 // MarshalJSON writes the fields that are set, with Key as "namespace" and "name", and Err as the text "error".

@@ -16,9 +16,22 @@ func Line(s string) string {
 		switch {
 		case r == '\n' || r == '\t':
 			return ' '
-		case unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r):
+		case obeyed(r):
 			return -1
 		}
 		return r
 	}, s)
 }
+
+// Blank puts a space for each control character but the tab. Unlike Line it drops nothing, so a diff shows the change.
+func Blank(s string) string {
+	return strings.Map(func(r rune) rune {
+		if obeyed(r) && r != '\t' {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+// obeyed reports whether a manifest or a pod could forge a line with r, or drive the terminal.
+func obeyed(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
