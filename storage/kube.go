@@ -7,8 +7,11 @@ import (
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/pager"
 )
 
 const pageSize = 500
@@ -106,8 +109,8 @@ func (d *kubeDriver) deleteAnyVersion(ctx context.Context, key Key) error {
 			only.FieldSelector += ","
 		}
 		only.FieldSelector += "metadata.name=" + objectName(key)
-		deleted, _, err := d.metadata(ctx, api.Delete(), key.Namespace, only)
-		if err == nil && len(deleted) == 0 {
+		deleted, err := d.metadata(ctx, api.Delete(), key.Namespace, only)
+		if err == nil && len(deleted.Items) == 0 {
 			return notFound(key)
 		}
 		if !apierrors.IsForbidden(err) && !apierrors.IsMethodNotSupported(err) {
@@ -133,34 +136,28 @@ func (d *kubeDriver) List(ctx context.Context, q Query) ([]Entry, error) {
 	if err := begin(ctx, q); err != nil {
 		return nil, err
 	}
-	options := d.selecting(q.Bucket)
-	options.Limit = pageSize
+	pages := pager.ListPager{PageSize: pageSize, PageFn: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+		if api := d.rest(); api != nil && q.KeysOnly {
+			return d.metadata(ctx, api.Get(), q.Namespace, o)
+		}
+		return d.objects.list(ctx, q.Namespace, o)
+	}}
+	list, _, err := pages.List(ctx, d.selecting(q.Bucket))
+	if apierrors.IsResourceExpired(err) {
+		err = mark(ErrUnavailable, err) // a list from the start will work
+	}
+	if err != nil {
+		return nil, errors.Wrapf(vouched(err), "list the %ss of bucket %q", d.kind, q.Bucket)
+	}
 	var entries []Entry
-	for {
-		page, next, err := d.page(ctx, q, options)
-		if apierrors.IsResourceExpired(err) {
-			err = mark(ErrUnavailable, err) // a list from the start will work
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		o, err := objectOf(item, nil)
+		if e, ok := o.entry(); ok {
+			entries = append(entries, e)
 		}
-		if err != nil {
-			return nil, errors.Wrapf(vouched(err), "list the %ss of bucket %q", d.kind, q.Bucket)
-		}
-		for _, o := range page {
-			if e, ok := o.entry(); ok {
-				entries = append(entries, e)
-			}
-		}
-		if next == "" {
-			return entries, nil
-		}
-		options.Continue = next
-	}
-}
-
-func (d *kubeDriver) page(ctx context.Context, q Query, options metav1.ListOptions) ([]object, string, error) {
-	if api := d.rest(); api != nil && q.KeysOnly {
-		return d.metadata(ctx, api.Get(), q.Namespace, options)
-	}
-	return d.objects.list(ctx, q.Namespace, options)
+		return err
+	})
+	return entries, err
 }
 
 func (d *kubeDriver) selecting(bucket string) metav1.ListOptions {

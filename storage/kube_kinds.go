@@ -3,8 +3,10 @@ package storage
 import (
 	"context"
 
+	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -36,87 +38,73 @@ type object struct {
 	otherType bool
 }
 
+// objectOf converts a reply, or passes on its error.
+func objectOf(reply runtime.Object, err error) (object, error) {
+	if err != nil {
+		return object{}, err
+	}
+	switch o := reply.(type) {
+	case *corev1.Secret:
+		return object{ObjectMeta: o.ObjectMeta, data: o.Data[dataKey], otherType: o.Type != secretType}, nil
+	case *corev1.ConfigMap:
+		return object{ObjectMeta: o.ObjectMeta, data: o.BinaryData[dataKey]}, nil
+	case *metav1.PartialObjectMetadata:
+		return object{ObjectMeta: o.ObjectMeta}, nil
+	}
+	return object{}, errors.Errorf("the client returned a %T", reply)
+}
+
 // objects hides the difference between the typed clients of the two kinds.
 type objects interface {
 	get(ctx context.Context, namespace, name string) (object, error)
 	// write updates o if it has a resourceVersion, and otherwise creates it.
 	write(ctx context.Context, o object) (object, error)
 	remove(ctx context.Context, namespace, name string, o metav1.DeleteOptions) error
-	list(ctx context.Context, namespace string, o metav1.ListOptions) (page []object, next string, err error)
+	list(ctx context.Context, namespace string, o metav1.ListOptions) (runtime.Object, error)
 }
 
 type secrets struct{ client kubernetes.Interface }
 
-func fromSecret(s *corev1.Secret, err error) (object, error) {
-	if err != nil {
-		return object{}, err
-	}
-	return object{ObjectMeta: s.ObjectMeta, data: s.Data[dataKey], otherType: s.Type != secretType}, nil
-}
-
 func (s secrets) get(ctx context.Context, namespace, name string) (object, error) {
-	return fromSecret(s.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{}))
+	return objectOf(s.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
 func (s secrets) write(ctx context.Context, o object) (object, error) {
 	api := s.client.CoreV1().Secrets(o.Namespace)
 	secret := &corev1.Secret{ObjectMeta: o.ObjectMeta, Type: secretType, Data: map[string][]byte{dataKey: o.data}}
 	if o.ResourceVersion == "" {
-		return fromSecret(api.Create(ctx, secret, metav1.CreateOptions{}))
+		return objectOf(api.Create(ctx, secret, metav1.CreateOptions{}))
 	}
-	return fromSecret(api.Update(ctx, secret, metav1.UpdateOptions{}))
+	return objectOf(api.Update(ctx, secret, metav1.UpdateOptions{}))
 }
 
 func (s secrets) remove(ctx context.Context, namespace, name string, o metav1.DeleteOptions) error {
 	return s.client.CoreV1().Secrets(namespace).Delete(ctx, name, o)
 }
 
-func (s secrets) list(ctx context.Context, namespace string, o metav1.ListOptions) ([]object, string, error) {
-	list, err := s.client.CoreV1().Secrets(namespace).List(ctx, o)
-	if err != nil {
-		return nil, "", err
-	}
-	return convertAll(list.Items, fromSecret), list.Continue, nil
+func (s secrets) list(ctx context.Context, namespace string, o metav1.ListOptions) (runtime.Object, error) {
+	return s.client.CoreV1().Secrets(namespace).List(ctx, o)
 }
 
 type configMaps struct{ client kubernetes.Interface }
 
-func fromConfigMap(c *corev1.ConfigMap, err error) (object, error) {
-	if err != nil {
-		return object{}, err
-	}
-	return object{ObjectMeta: c.ObjectMeta, data: c.BinaryData[dataKey]}, nil
-}
-
 func (c configMaps) get(ctx context.Context, namespace, name string) (object, error) {
-	return fromConfigMap(c.client.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{}))
+	return objectOf(c.client.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
 func (c configMaps) write(ctx context.Context, o object) (object, error) {
 	api := c.client.CoreV1().ConfigMaps(o.Namespace)
 	configMap := &corev1.ConfigMap{ObjectMeta: o.ObjectMeta, BinaryData: map[string][]byte{dataKey: o.data}}
 	if o.ResourceVersion == "" {
-		return fromConfigMap(api.Create(ctx, configMap, metav1.CreateOptions{}))
+		return objectOf(api.Create(ctx, configMap, metav1.CreateOptions{}))
 	}
-	return fromConfigMap(api.Update(ctx, configMap, metav1.UpdateOptions{}))
+	return objectOf(api.Update(ctx, configMap, metav1.UpdateOptions{}))
 }
 
 func (c configMaps) remove(ctx context.Context, namespace, name string, o metav1.DeleteOptions) error {
 	return c.client.CoreV1().ConfigMaps(namespace).Delete(ctx, name, o)
 }
 
-func (c configMaps) list(ctx context.Context, namespace string, o metav1.ListOptions) ([]object, string, error) {
-	list, err := c.client.CoreV1().ConfigMaps(namespace).List(ctx, o)
-	if err != nil {
-		return nil, "", err
-	}
-	return convertAll(list.Items, fromConfigMap), list.Continue, nil
-}
-
-func convertAll[T any](items []T, convert func(*T, error) (object, error)) []object {
-	page := make([]object, len(items))
-	for i := range items {
-		page[i], _ = convert(&items[i], nil) // it only passes on the error that it is given
-	}
-	return page
+func (c configMaps) list(ctx context.Context, namespace string, o metav1.ListOptions) (runtime.Object, error) {
+	return c.client.CoreV1().ConfigMaps(namespace).List(ctx, o)
 }

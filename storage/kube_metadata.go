@@ -23,23 +23,16 @@ func (d *kubeDriver) rest() rest.Interface {
 }
 
 // metadata sends a request about a collection, and returns the objects of the reply without their data.
-func (d *kubeDriver) metadata(ctx context.Context, r *rest.Request, namespace string, o metav1.ListOptions) ([]object, string, error) {
+func (d *kubeDriver) metadata(ctx context.Context, r *rest.Request, namespace string, o metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
 	result := r.NamespaceIfScoped(namespace, namespace != "").Resource(d.resource).
 		VersionedParams(&o, scheme.ParameterCodec).SetHeader("Accept", acceptMetadata).Do(ctx)
 	if err := result.Error(); err != nil { // unlike Raw's error, this one holds the server's Status
-		return nil, "", err
+		return nil, err
 	}
 	body, err := result.Raw()
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	var list metav1.PartialObjectMetadataList
-	if err := json.Unmarshal(body, &list); err != nil {
-		return nil, "", errors.Wrap(err, "decode the reply")
-	}
-	page := make([]object, len(list.Items))
-	for i := range list.Items {
-		page[i].ObjectMeta = list.Items[i].ObjectMeta
-	}
-	return page, list.Continue, nil
+	return &list, errors.Wrap(json.Unmarshal(body, &list), "decode the reply")
 }
