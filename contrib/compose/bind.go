@@ -11,6 +11,8 @@ import (
 	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/davit/davit/contrib/internal/limit"
 )
 
 // mountBind mounts a copy of the project's files, or else a claim. Both are named after the path, so services that
@@ -115,8 +117,8 @@ func (b *boundFiles) add(root *os.Root, name string) error {
 	if !info.Mode().IsRegular() {
 		return errors.Errorf("%s is not a regular file", name)
 	}
-	if b.size += info.Size() + int64(len(name)); b.size > maxFileBytes {
-		return errors.New("it is over the limit of 1 MiB")
+	if b.size += info.Size() + int64(len(name)); b.size > limit.ComposeBytes {
+		return errors.Errorf("it is over the limit of %d MiB", limit.ComposeBytes>>20)
 	}
 	item := corev1.KeyToPath{Path: strings.TrimPrefix(name, b.top+"/")}
 	if b.isFile = name == b.top; b.isFile {

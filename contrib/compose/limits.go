@@ -12,9 +12,7 @@ import (
 
 // The limits on a project. docs/manifests.md states them.
 const (
-	// maxFileBytes bounds each file that is read. It is also all that a ConfigMap or Secret can hold.
-	maxFileBytes = 1 << 20
-	maxServices  = 1000
+	maxServices = 1000
 	// maxChains bounds the chains of dependencies, each of which compose-go walks in search of a cycle.
 	maxChains = 1_000_000
 	// portValues is what one port of a range counts.

@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/contrib/internal/input"
+	"github.com/davit/davit/contrib/internal/limit"
 )
 
 func readBytes(name string, budget *input.Budget) ([]byte, error) {
@@ -22,9 +23,9 @@ func readBytes(name string, budget *input.Budget) ([]byte, error) {
 }
 
 func readAll(name string, r io.Reader, budget *input.Budget) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
-	if len(data) > maxFileBytes {
-		err = errors.New("the file is over the limit of 1 MiB: split it")
+	data, err := io.ReadAll(io.LimitReader(r, limit.ComposeBytes+1))
+	if len(data) > limit.ComposeBytes {
+		err = errors.Errorf("the file is over the limit of %d MiB: split it", limit.ComposeBytes>>20)
 	} else if err == nil {
 		err = budget.Spend(len(data), 0)
 	}

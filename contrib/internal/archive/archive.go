@@ -21,7 +21,7 @@ const MaxSize = 100 << 20
 const entryCost = 512
 
 // ErrTooLarge means that a package holds more than MaxSize.
-var ErrTooLarge = errors.New("larger than the limit of 100 MiB")
+var ErrTooLarge = errors.Errorf("larger than the limit of %d MiB", MaxSize>>20)
 
 // Files maps clean, relative, slash-separated names to contents.
 type Files map[string][]byte

@@ -3,10 +3,9 @@ package input
 import (
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
-)
 
-// maxDepth is the limit on nesting that manifests have.
-const maxDepth = 200
+	"github.com/davit/davit/contrib/internal/limit"
+)
 
 // Budget is what the files of one rendering may come to, with their aliases expanded.
 type Budget struct {
@@ -41,8 +40,8 @@ func (b *Budget) tree(n *yaml.Node, depth int, isCopy bool) error {
 	if n.Kind == yaml.AliasNode {
 		n, isCopy = n.Alias, true
 	}
-	if depth > maxDepth && b.err == nil {
-		b.err = errors.Errorf("nesting is over the limit of %d levels: look for a value that contains itself", maxDepth)
+	if depth > limit.Depth && b.err == nil {
+		b.err = errors.Errorf("nesting is over the limit of %d levels: look for a value that contains itself", limit.Depth)
 	}
 	size := 0
 	if isCopy {
