@@ -83,7 +83,7 @@ func FromClients(clients Clients) (*Cluster, error) {
 	if clients.Metadata == nil {
 		clients.Metadata = dynamicMetadata{client: clients.Dynamic}
 	}
-	return &Cluster{clients: clients, cache: discoveryCache{turn: make(chan struct{}, 1)}}, nil
+	return &Cluster{clients: clients, cache: discoveryCache{turn: make(chan struct{}, 1), patience: firstContactTimeout}}, nil
 }
 
 // Typed returns the client for the built-in kinds.

@@ -23,6 +23,7 @@ import (
 var env = testcluster.Shared{Options: []testcluster.Option{testcluster.WithoutControllers()}}
 
 func TestMain(m *testing.M) {
+	actAsPlugin()
 	code := m.Run()
 	env.Stop()
 	os.Exit(code)

@@ -83,14 +83,21 @@ func (c *Cluster) Resource(ctx context.Context, gk schema.GroupKind, version str
 }
 
 // Lookup finds a kind by any name that kubectl takes, such as "Deployment", "deploy" or "deployments.apps".
+// The error is ErrNotServed only if no API that might have the kind is unavailable.
 func (c *Cluster) Lookup(ctx context.Context, name string) (Resource, error) {
 	short, group, qualified := strings.Cut(strings.ToLower(name), ".")
 	return search(ctx, c, func(a *APIs) (Resource, error) {
+		within := func(gv schema.GroupVersion) bool {
+			return !qualified || group == gv.Group || group == gv.Version+"."+gv.Group
+		}
 		for _, r := range a.Resources {
 			named := short == r.Resource || short == strings.ToLower(r.Kind) || slices.Contains(r.aliases, short)
-			if named && (!qualified || group == r.Group || group == r.Version+"."+r.Group) {
+			if named && within(r.GroupVersion()) {
 				return r, nil
 			}
+		}
+		if i := slices.IndexFunc(a.Unavailable, within); i >= 0 {
+			return Resource{}, errors.Wrapf(&unavailableError{api: a.Unavailable[i]}, "unknown kind %q", name)
 		}
 		return Resource{}, errors.Wrapf(ErrNotServed, "unknown kind %q", name)
 	})
