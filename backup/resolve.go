@@ -16,6 +16,7 @@ import (
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -94,14 +95,17 @@ func (s *saving) resolve(ctx context.Context, selection Selection) (all []listin
 		all = append(all, listings...)
 	}
 	slices.SortFunc(releases, compareKeys)
+	var owned []listing
 	for _, key := range slices.Compact(releases) {
 		inv, err := s.copyRelease(ctx, key)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, s.ofRelease(key, inv)...)
+		owned = append(owned, s.ofRelease(key, inv)...)
 	}
-	return all, nil
+	// This sets the save's point in time, which must come after the records were copied.
+	claims, err := s.claimsOf(ctx, owned)
+	return slices.Concat(all, owned, claims), err
 }
 
 func compareKeys(a, b release.Key) int { return cmp.Compare(a.String(), b.String()) }
@@ -111,8 +115,10 @@ func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []relea
 	_, err = engine.Call(ctx, s.engine, func() (*metav1.PartialObjectMetadata, error) {
 		return s.engine.Cluster().Metadata().Resource(namespaces()).Get(ctx, namespace, metav1.GetOptions{})
 	})
-	if apierrors.IsNotFound(err) {
+	if retry.Absent(err) {
 		return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no namespace %s", namespace))
+	} else if err != nil && !apierrors.IsForbidden(err) { // a caller may have rights inside it only
+		return nil, errors.WithMessagef(err, "reading namespace %s", namespace)
 	}
 	heads, err := s.engine.Releases().Heads(ctx, namespace)
 	if apierrors.IsForbidden(err) || (errors.Is(err, release.ErrDamaged) && !errors.Is(err, release.ErrNewerFormat) && !errors.Is(err, storage.ErrDecrypt)) {
@@ -130,14 +136,13 @@ func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []relea
 func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) {
 	for _, name := range q.Kinds {
 		resource, err := s.engine.Cluster().Lookup(ctx, name)
-		if errors.Is(err, kube.ErrNotServed) {
-			down := slices.IndexFunc(s.apis.Unavailable, func(gv schema.GroupVersion) bool { return strings.HasSuffix(name, "."+gv.Group) })
-			if down < 0 {
-				return nil, engine.Tag(release.ErrInvalid, err)
-			}
+		switch {
+		case errors.Is(err, kube.ErrNotServed):
+			return nil, engine.Tag(release.ErrInvalid, err)
+		case err != nil && slices.ContainsFunc(s.apis.Unavailable, func(gv schema.GroupVersion) bool { return strings.HasSuffix(name, "."+gv.Group) }):
 			s.miss(name, errDown)
 			continue
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 		l := listing{resource: resource, labels: q.LabelSelector}
@@ -201,6 +206,8 @@ func (s *saving) ofRelease(key release.Key, inv record.Inventory) []listing {
 		// The first is the preferred version. A CRD that serves none has no objects to be read.
 		if i := slices.IndexFunc(s.apis.Resources, func(r kube.Resource) bool { return r.GroupResource().String() == ref.Name }); i >= 0 {
 			all = append(all, listing{resource: s.apis.Resources[i]})
+		} else if _, group, _ := strings.Cut(ref.Name, "."); slices.ContainsFunc(s.apis.Unavailable, func(gv schema.GroupVersion) bool { return gv.Group == group }) {
+			s.miss(ref.Name, errDown)
 		}
 	}
 	return all

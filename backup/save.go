@@ -105,7 +105,9 @@ func (s *saving) run(ctx context.Context, selector Selector, last bool) error {
 func (s *saving) warn(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.next.Warnings = append(s.next.Warnings, fmt.Sprintf(format, args...))
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(s.next.Warnings, warning) {
+		s.next.Warnings = append(s.next.Warnings, warning)
+	}
 }
 
 // tear notes that the backup is not of one point in time.
@@ -121,7 +123,9 @@ func (s *saving) miss(what string, cause error) {
 	err := errors.WithMessagef(cause, "%s cannot be read", what)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unreadable, s.next.Missing = append(s.unreadable, err), append(s.next.Missing, err.Error())
+	if !slices.Contains(s.next.Missing, err.Error()) {
+		s.unreadable, s.next.Missing = append(s.unreadable, err), append(s.next.Missing, err.Error())
+	}
 }
 
 func (s *saving) review(ctx context.Context) {

@@ -17,7 +17,8 @@ type Selector interface {
 
 // Selection is all that any of its fields selects. It is a Selector itself.
 type Selection struct {
-	// Releases are saved with their history, their live objects, and all resources of their CRDs in any namespace.
+	// Releases are saved with their history, their live objects, the claims of their StatefulSets, and all resources
+	// of their CRDs in any namespace.
 	Releases []release.Key
 	// Namespaces are saved with every object in them, and the releases that they hold.
 	Namespaces []string
@@ -40,7 +41,8 @@ type Query struct {
 // Select returns s.
 func (s Selection) Select(context.Context, *kube.Cluster) (Selection, error) { return s, nil }
 
-// Release selects a release: its history, its live objects, and the users' resources of the CRDs that it owns.
+// Release selects a release: its history, its live objects, the claims of its StatefulSets, and the users' resources
+// of the CRDs that it owns.
 func Release(key release.Key) Selector { return Selection{Releases: []release.Key{key}} }
 
 // Namespace selects a namespace, every object in it, and the releases that it holds.

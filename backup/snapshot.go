@@ -86,13 +86,34 @@ func (s *saving) read(ctx context.Context, l listing) error {
 		return cmp.Or(err, context.Cause(ctx))
 	case errors.As(err, &storeError{}):
 		return err
-	case apierrors.IsNotFound(err) && !p.aggregated, l.optional && apierrors.IsForbidden(err):
-		return nil // its CRD has gone since discovery, or it is no loss
+	case apierrors.IsNotFound(err) && p.kindIsGone(ctx), l.optional && apierrors.IsForbidden(err):
+		return nil
 	case errors.As(err, &refusal) || errors.Is(err, errDown):
 		s.miss(l.String(), err)
 		return nil
 	}
 	return errors.WithMessagef(err, "reading %s", l)
+}
+
+// kindIsGone reports whether the kind has been removed since discovery. A 404 for a list does not tell: the API
+// server's own looks like that of a gateway.
+func (p *pager) kindIsGone(ctx context.Context) bool {
+	if engine.BuiltIn(p.resource.Group) {
+		return false
+	}
+	if !p.aggregated { // discovery lags behind a CRD
+		_, err := engine.Call(ctx, p.engine, func() (*metav1.PartialObjectMetadata, error) {
+			return p.engine.Cluster().Metadata().Resource(engine.CRDs()).Get(ctx, p.resource.GroupResource().String(), metav1.GetOptions{})
+		})
+		if !apierrors.IsForbidden(err) {
+			return retry.Absent(err)
+		}
+	}
+	apis, err := p.engine.Cluster().Discover(ctx)
+	if err == nil {
+		_, err = apis.Find(p.resource.GroupKind(), "")
+	}
+	return errors.Is(err, kube.ErrNotServed)
 }
 
 // storeError is a failure to store an object. It may come from the API server too, but is not about reading.
@@ -136,7 +157,7 @@ func (p *pager) noteAbsent() {
 // get is for a caller who may not list.
 func (p *pager) get(ctx context.Context, name string) error {
 	obj, err := engine.Call(ctx, p.engine, func() (*unstructured.Unstructured, error) { return p.client.Get(ctx, name, metav1.GetOptions{}) })
-	if apierrors.IsNotFound(err) {
+	if retry.Absent(err) {
 		return nil
 	} else if err != nil {
 		return err
