@@ -187,7 +187,7 @@ func (c *converter) repeated(key string, first, second int, equal bool) {
 	switch {
 	case equal:
 		c.warnf(at, "the key %.100q repeats line %d with the same value: remove one", key, earlier)
-	case c.generated:
+	case c.generated, c.values:
 		c.warnf(at, "the key %.100q repeats line %d with another value: the last one wins", key, earlier)
 	default:
 		c.failf(at, "the key %.100q repeats line %d with another value: remove one, or put --- between two objects", key, earlier)

@@ -50,7 +50,7 @@ func (l *loader) bundle(ctx context.Context) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Bundle{Stages: []Stage{{Objects: objects}}, Warnings: warnings}, nil
+	return NewBundle(objects, warnings...), nil
 }
 
 // hostFS takes the system's own paths, absolute ones and .. included, which os.DirFS does not.

@@ -27,7 +27,7 @@ func Objects(objs ...runtime.Object) Source {
 		if err := out.err(); err != nil {
 			return nil, err
 		}
-		return &Bundle{Stages: []Stage{{Objects: out.objects}}}, nil
+		return NewBundle(out.objects), nil
 	})
 }
 
@@ -39,17 +39,32 @@ func (p *parsed) addGoObject(in runtime.Object, at Origin) {
 		p.failf(at, "the object is nil")
 		return
 	}
+	if u, ok := in.(*unstructured.Unstructured); ok && u.IsList() {
+		if list, err := u.ToList(); err == nil {
+			in = list
+		}
+	}
 	if meta.IsListType(in) {
 		items, err := meta.ExtractList(in)
 		if err != nil {
 			p.add(&Error{Origin: at, Err: errors.Wrap(err, "read the list")})
 		}
+		first := len(p.objects)
 		for _, item := range items {
 			p.addGoObject(item, at)
+		}
+		if list, ok := in.(runtime.Unstructured); ok { // a typed list has no annotations
+			content := list.UnstructuredContent()
+			for _, item := range p.objects[first:] {
+				inherit(item.Object, content)
+			}
 		}
 		return
 	}
 	obj, err := fromGo(in, at)
+	if err == nil {
+		err = checkDecrypted(obj.Object, at)
+	}
 	if err != nil {
 		p.add(err)
 		return

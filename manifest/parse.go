@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"context"
 	"runtime"
-	"strings"
 	"sync/atomic"
 
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/davit/davit/internal/parallel"
 )
 
 // ParseOption changes how Parse reads.
@@ -21,9 +21,9 @@ type ParseOption func(*loader)
 // that is repeated with another value is a warning instead of an error, and the last value wins.
 func WithGenerated(on bool) ParseOption { return func(l *loader) { l.generated = on } }
 
-// Parse reads the YAML or JSON documents in data as kubectl does, for sources in other packages. Lists are
-// flattened, and fields that a server sets are dropped. The name is the File of each Origin. The error lists
-// every problem and matches ErrInvalid.
+// Parse reads the YAML or JSON documents in data as kubectl does, for sources in other packages. Lists and JSON
+// arrays are flattened, and fields that a server sets are dropped. The name is the File of each Origin. The error
+// lists every problem and matches ErrInvalid.
 func Parse(name string, data []byte, opts ...ParseOption) (objs []Object, warnings []string, err error) {
 	var l loader
 	for _, opt := range opts {
@@ -39,7 +39,7 @@ func Parse(name string, data []byte, opts ...ParseOption) (objs []Object, warnin
 type loader struct {
 	findings
 	generated bool
-	// values is set for values, whose readers return no warnings.
+	// values is set for values, in which text that YAML would drop is an error.
 	values bool
 	budget budget
 	docs   []document
@@ -85,7 +85,7 @@ func (l *loader) objects(ctx context.Context) ([]Object, []string, error) {
 	results := make([]parsed, len(l.docs))
 	// Syntax trees are large, so those that are alive at once share the limit of a single one.
 	trees := semaphore.NewWeighted(maxMarks)
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, groupCtx := parallel.WithContext(ctx)
 	var next, failed atomic.Int64
 	for range min(runtime.GOMAXPROCS(0), len(l.docs)) {
 		group.Go(func() error {
@@ -156,20 +156,30 @@ func (l *loader) parse(doc document, checker *stringChecker, out *parsed) error 
 	return nil
 }
 
-// collect adds the object in value, or the items if it is a list.
+// collect adds the object in value, or the items if it is a List or a JSON array.
 func (p *parsed) collect(doc document, n *yaml.Node, value any, checker *stringChecker) {
 	at := doc.at(n.Line)
+	collectAll := func(nodes *yaml.Node, items []any) {
+		for i, item := range items {
+			p.collect(doc, locate(nodes, fieldPath{{index: i, isIndex: true}}), item, checker)
+		}
+	}
+	if items, ok := value.([]any); ok && (doc.isJSON || n.Style&yaml.FlowStyle != 0) {
+		collectAll(n, items)
+		return
+	}
 	fields, ok := value.(map[string]any)
 	if !ok {
 		p.failf(at, "found %s where an object belongs: write apiVersion, kind and metadata, with --- between objects", typeName(value))
 		return
 	}
+	if err := checkDecrypted(fields, at); err != nil {
+		p.add(err)
+		return
+	}
 	obj := Object{Unstructured: &unstructured.Unstructured{Object: fields}, Origin: at}
 	if items, isList := listItems(obj.Unstructured); isList {
-		nodes := locate(n, fieldPath{{key: "items"}})
-		for i, item := range items {
-			p.collect(doc, locate(nodes, fieldPath{{index: i, isIndex: true}}), item, checker)
-		}
+		collectAll(locate(n, fieldPath{{key: "items"}}), items)
 		return
 	}
 	dropServerFields(obj.Unstructured)
@@ -181,22 +191,4 @@ func (p *parsed) collect(doc document, n *yaml.Node, value any, checker *stringC
 		p.add(checkIdentity(obj))
 	}
 	p.objects = append(p.objects, obj)
-}
-
-// listItems returns the items of a List. Those of a typed list, such as RoleList, may leave their kind to it.
-func listItems(obj *unstructured.Unstructured) (items []any, isList bool) {
-	kind, isList := strings.CutSuffix(obj.GetKind(), "List")
-	value, present := obj.Object["items"]
-	items, ok := value.([]any)
-	// A custom kind may end in List without being one. It has a name, which a list lacks.
-	custom := kind != "" && obj.GetName() != "" && builtInType(obj) == nil
-	if !isList || !present || (!ok && value != nil) || custom {
-		return nil, false
-	}
-	for _, item := range items {
-		if m, ok := item.(map[string]any); ok && kind != "" && m["kind"] == nil && m["apiVersion"] == nil {
-			m["kind"], m["apiVersion"] = kind, obj.GetAPIVersion()
-		}
-	}
-	return items, true
 }

@@ -27,9 +27,18 @@ func Render(ctx context.Context, src Source, in Input) (*Bundle, error) {
 	if err != nil {
 		return nil, &Error{Err: errors.Wrap(err, "values")}
 	}
+	given := MergeValues(in.Values) // in plain maps and lists, whatever Go types they came in
+	if isSOPS(given) {
+		return nil, encryptedValues(Origin{})
+	}
 	raw, err := call(ctx, src, in)
-	if err != nil {
+	switch {
+	case err != nil && ctx.Err() == nil && holds(given, sopsPrefix, 0):
+		return nil, errors.WithMessage(err, "some values are encrypted with SOPS")
+	case err != nil:
 		return nil, err
+	case deploysCiphertext(raw, given):
+		return nil, encryptedValues(Origin{})
 	}
 	count := len(raw.Hooks)
 	for _, stage := range raw.Stages {

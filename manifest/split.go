@@ -122,7 +122,7 @@ func splitJSON(docs []document, doc document) ([]document, error) {
 	if len(docs) >= maxDocuments {
 		return docs, &Error{Origin: doc.Origin, Err: tooMany(maxDocuments, "documents")}
 	}
-	if content[0] != '{' {
+	if content[0] != '{' && content[0] != '[' {
 		return append(docs, doc), nil
 	}
 	before := len(docs)
@@ -135,7 +135,7 @@ func splitJSON(docs []document, doc document) ([]document, error) {
 			return docs, nil
 		}
 		if err != nil {
-			// YAML's flow style also starts with a brace.
+			// YAML's flow style starts in the same way.
 			if len(docs)-before <= 1 && (!strings.EqualFold(path.Ext(doc.File), ".json") || isLooseJSON(doc)) {
 				return append(docs[:before], doc), nil
 			}

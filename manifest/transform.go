@@ -129,16 +129,25 @@ func setStrings(m map[string]any, values map[string]string, path ...string) erro
 	if m == nil || len(values) == 0 {
 		return nil
 	}
-	for _, key := range path {
-		if m[key] == nil {
-			m[key] = map[string]any{}
-		}
-		if m = fields.Map(m, key); m == nil {
-			return errors.Errorf("%s is not a mapping", key)
-		}
+	m, err := mappingAt(m, path...)
+	if err != nil {
+		return err
 	}
 	for key, value := range values {
 		m[key] = value
 	}
 	return nil
+}
+
+// mappingAt returns the mapping at path below m, and makes it if need be.
+func mappingAt(m map[string]any, path ...string) (map[string]any, error) {
+	for _, key := range path {
+		if m[key] == nil {
+			m[key] = map[string]any{}
+		}
+		if m = fields.Map(m, key); m == nil {
+			return nil, errors.Errorf("%s is not a mapping", key)
+		}
+	}
+	return m, nil
 }

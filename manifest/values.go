@@ -2,8 +2,9 @@ package manifest
 
 import "github.com/davit/davit/internal/fields"
 
-// ReadValues reads YAML or JSON files of values and merges them in order, as MergeValues does.
-func ReadValues(paths ...string) (Values, error) {
+// LoadValues reads YAML or JSON files of values, each as DecodeValues does, and merges them in order.
+// The values are nil if the files hold none.
+func LoadValues(paths ...string) (values Values, warnings []string, err error) {
 	var found findings
 	merged := Values{}
 	for _, name := range paths {
@@ -12,45 +13,71 @@ func ReadValues(paths ...string) (Values, error) {
 			found.add(err)
 			continue
 		}
-		values, err := ParseValues(name, data)
-		found.add(err)
-		mergeInto(merged, values)
+		layer, more, err := DecodeValues(name, data)
+		found.include(&findings{problems: []error{err}, warnings: more})
+		mergeInto(merged, layer)
 	}
-	if err := found.err(); err != nil {
-		return nil, err
-	}
-	return merged, nil
+	return found.outcome(merged)
 }
 
-// ParseValues reads values from YAML or JSON text; errors call it name. Several documents are merged in order.
-// Empty text gives an empty map.
-func ParseValues(name string, data []byte) (Values, error) {
+// DecodeValues reads values from YAML or JSON text; messages call it name. Several documents are merged in order.
+// Of a repeated key the last value wins, with a warning. Text that SOPS has encrypted is refused.
+//
+// The values are nil if the text holds none, so that an upgrade that is given them keeps the release's own.
+func DecodeValues(name string, data []byte) (values Values, warnings []string, err error) {
 	if len(data) > maxValuesBytes {
-		return nil, fileError(name, tooManyBytes(maxValuesBytes))
+		return nil, nil, fileError(name, tooManyBytes(maxValuesBytes))
 	}
 	l := loader{values: true}
 	if err := l.addFile(name, data); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	merged := Values{}
 	for _, doc := range l.docs {
 		if _, err := cost(doc); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		root, value, err := l.decode(doc, &l.findings)
-		if err != nil {
-			return nil, err
-		}
-		if values, ok := value.(map[string]any); ok {
-			mergeInto(merged, values)
-		} else if value != nil {
+		switch layer, ok := value.(map[string]any); {
+		case err != nil:
+			return nil, nil, err
+		case isSOPS(layer):
+			return nil, nil, encryptedValues(Origin{File: name})
+		case ok:
+			mergeInto(merged, layer)
+		case value != nil:
 			l.failf(doc.at(root.Line), "found %s where values belong: write key: value on each line", typeName(value))
 		}
 	}
-	if err := l.err(); err != nil {
-		return nil, err
+	if len(merged) == 0 {
+		l.warn(name + " holds no values")
 	}
-	return merged, nil
+	return l.outcome(merged)
+}
+
+func (f *findings) outcome(values Values) (Values, []string, error) {
+	if err := f.err(); err != nil {
+		return nil, nil, err
+	}
+	if len(values) == 0 {
+		values = nil
+	}
+	return values, f.warnings, nil
+}
+
+// ReadValues is LoadValues without the warnings, and with an empty map for no values.
+// An upgrade that is given an empty map drops the release's values.
+func ReadValues(paths ...string) (Values, error) { return quietly(LoadValues(paths...)) }
+
+// ParseValues is DecodeValues without the warnings, and with an empty map for no values.
+// An upgrade that is given an empty map drops the release's values.
+func ParseValues(name string, data []byte) (Values, error) { return quietly(DecodeValues(name, data)) }
+
+func quietly(values Values, _ []string, err error) (Values, error) {
+	if values == nil && err == nil {
+		values = Values{}
+	}
+	return values, err
 }
 
 // MergeValues returns the layers merged deeply, later over earlier: mappings key by key, while a list or a scalar

@@ -35,12 +35,41 @@ func TestReadValuesMergesInOrder(t *testing.T) {
 }
 
 func TestBadValues(t *testing.T) {
-	dir := onDisk(t, tree(map[string]string{"list": "\n- a", "twice": "a: 1\na: 2", "tab": "a:\n\tb: c"}))
-	_, err := manifest.ReadValues(filepath.Join(dir, "list"), filepath.Join(dir, "twice"), filepath.Join(dir, "tab"), filepath.Join(dir, "gone"))
+	dir := onDisk(t, tree(map[string]string{"list": "\n- a", "tab": "a:\n\tb: c"}))
+	_, err := manifest.ReadValues(filepath.Join(dir, "list"), filepath.Join(dir, "tab"), filepath.Join(dir, "gone"))
 	assert.ErrorIs(t, err, manifest.ErrInvalid)
 	assert.ErrorIs(t, err, fs.ErrNotExist)
-	for _, want := range []string{"list:2: found a list where values belong", `twice:2: the key "a" repeats line 1`, "tab:2: broken YAML: a tab"} {
+	for _, want := range []string{"list:2: found a list where values belong", "tab:2: broken YAML: a tab"} {
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestLastOfARepeatedValueWins(t *testing.T) {
+	for name, text := range map[string]string{
+		"plain.yaml":  "v: first\nv: last",
+		"map.yaml":    "v: {old: first}\nv: last",
+		"quoted.yaml": "'v': first\n\"v\": last",
+		"a.json":      "{\"v\": \"first\",\n\"v\": \"last\"}",
+	} {
+		path := filepath.Join(onDisk(t, tree(map[string]string{name: text})), name)
+		got, warnings, err := manifest.LoadValues(path)
+		require.NoError(t, err)
+		assert.Equal(t, manifest.Values{"v": "last"}, got)
+		assert.Equal(t, []string{path + `:2: the key "v" repeats line 1 with another value: the last one wins`}, warnings)
+	}
+	assert.Equal(t, values(t, "db: {port: 2}"), values(t, "db: {host: a}\ndb: {port: 1, port: 2}"), "as in Helm, the two are not merged")
+}
+
+func TestTextWithoutValuesGivesNil(t *testing.T) {
+	for _, text := range []string{"", "\n \n", "\uFEFF", "# nothing\n", "---\n...\n", "null", "~", "{}"} {
+		got, warnings, err := manifest.DecodeValues("<stdin>", []byte(text))
+		require.NoError(t, err, text)
+		assert.Nil(t, got, text)
+		assert.Equal(t, []string{"<stdin> holds no values"}, warnings, text)
+
+		got, _, err = manifest.LoadValues(filepath.Join(onDisk(t, tree(map[string]string{"v": text})), "v"))
+		require.NoError(t, err, text)
+		assert.Nil(t, got, text)
 	}
 }
 

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/manifest"
@@ -133,7 +135,7 @@ func (p *printer) diff(plan *release.Plan) {
 func (p *printer) objects(objects []manifest.Object, hooks []manifest.Hook) {
 	firstHook := len(objects)
 	for _, h := range hooks {
-		objects = append(objects, h.Object)
+		objects = append(objects, marked(h))
 	}
 	if p.format == formatJSON {
 		list := struct {
@@ -152,6 +154,26 @@ func (p *printer) objects(objects []manifest.Object, hooks []manifest.Hook) {
 		}
 		encode(p, formatYAML, o.Object)
 	}
+}
+
+// marked returns a hook's object with annotations that make it that hook when it is read again. One that a program's
+// own source made has none.
+func marked(h manifest.Hook) manifest.Object {
+	annotations := h.Object.GetAnnotations()
+	if annotations[manifest.AnnotationHook] != "" || annotations["helm.sh/hook"] != "" {
+		return h.Object
+	}
+	marks := labels.Set{manifest.AnnotationHook: commas(h.Phases), manifest.AnnotationHookWeight: strconv.Itoa(h.Weight)}
+	if len(h.Delete) > 0 {
+		marks[manifest.AnnotationHookDelete] = commas(h.Delete)
+	}
+	h.Object.Unstructured = h.Object.DeepCopy()
+	h.Object.SetAnnotations(labels.Merge(annotations, marks))
+	return h.Object
+}
+
+func commas[T ~string](words []T) string {
+	return strings.Join(each(words, func(word T) string { return string(word) }), ",")
 }
 
 // orEmpty keeps a list with nothing in it from being printed as null.

@@ -212,7 +212,7 @@ func (f *sourceFlags) source(s *session, kind sourceKind, location string) manif
 		if len(objects) == 0 { // as when the command before the pipe has failed
 			warnings = append(warnings, f.pipeName+" holds no object")
 		}
-		return &manifest.Bundle{Stages: []manifest.Stage{{Objects: objects}}, Warnings: warnings}, err
+		return manifest.NewBundle(objects, warnings...), err
 	})
 }
 

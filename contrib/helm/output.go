@@ -7,13 +7,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sort"
-	"strconv"
 	"strings"
 
 	"github.com/pkg/errors"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	helmrelease "helm.sh/helm/v4/pkg/release/v1"
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -22,10 +23,16 @@ import (
 // output sorts a chart's documents into objects and hooks.
 type output struct {
 	crds, objects []manifest.Object
-	hooks         []manifest.Hook
+	hooks         []hook
 	warnings      []string
 	// used is what the documents have taken of the limits.
 	used struct{ documents, objects, weight int }
+}
+
+// hook is a hook and its place among those of its weight. The items of a List have the list's name and kind.
+type hook struct {
+	manifest.Hook
+	name, kind string
 }
 
 // documents splits text as Helm does, which forgives more than YAML: "---kind: Pod", or an indented first line.
@@ -77,10 +84,15 @@ func (o *output) addTemplate(file, text string) error {
 		if err != nil {
 			return errors.Wrapf(err, "rendered document %d", i+1)
 		}
+		list := hookList(doc, objects)
+		if list != nil {
+			// Helm creates the items together, so a Job need not come after the ConfigMap that it mounts.
+			slices.SortStableFunc(objects, func(a, b manifest.Object) int { return byKind(a.GetKind(), b.GetKind()) })
+		}
 		for _, obj := range objects {
 			obj.Origin.Line = 0 // a line of the output is not a line of the template
 			if _, isHook := obj.GetAnnotations()[helmrelease.HookAnnotation]; isHook {
-				o.addHook(obj)
+				o.addHook(obj, cmp.Or(list, &hook{name: obj.GetName(), kind: obj.GetKind()}))
 			} else {
 				o.objects = append(o.objects, obj)
 			}
@@ -89,46 +101,31 @@ func (o *output) addTemplate(file, text string) error {
 	return nil
 }
 
-func (o *output) addHook(obj manifest.Object) {
-	annotations := obj.GetAnnotations()
-	hook := manifest.Hook{Object: obj, SelfContained: true}
-	for _, event := range words(annotations[helmrelease.HookAnnotation]) {
-		switch phase := manifest.Phase(strings.Replace(event, "-delete", "-uninstall", 1)); event {
-		case "pre-install", "post-install", "pre-upgrade", "post-upgrade",
-			"pre-rollback", "post-rollback", "pre-delete", "post-delete":
-			if !slices.Contains(hook.Phases, phase) {
-				hook.Phases = append(hook.Phases, phase)
-			}
-		case "test", "test-success", "test-failure":
-		default:
-			o.warnings = append(o.warnings, fmt.Sprintf("%s: %s is left out, as Helm leaves it out: there is no hook %q",
-				obj.Origin, kube.RefOf(obj.Unstructured), event))
-			return
-		}
+// hookList returns the name and kind of the document that objects came from, if it is a List that is a hook.
+func hookList(doc string, objects []manifest.Object) *hook {
+	var head releaseutil.SimpleHead
+	if len(objects) == 0 || !strings.Contains(doc, "List") || !strings.Contains(doc, helmrelease.HookAnnotation) ||
+		yaml.Unmarshal([]byte(doc), &head) != nil || head.Metadata == nil || head.Metadata.Annotations[helmrelease.HookAnnotation] == "" {
+		return nil
 	}
-	if len(hook.Phases) == 0 {
-		return
-	}
-	hook.Weight, _ = strconv.Atoi(annotations[helmrelease.HookWeightAnnotation]) // as in Helm, 0 if malformed
-	for _, policy := range words(annotations[helmrelease.HookDeleteAnnotation]) {
-		switch helmrelease.HookDeletePolicy(policy) {
-		case helmrelease.HookBeforeHookCreation:
-			hook.Delete = append(hook.Delete, manifest.DeleteBeforeCreation)
-		case helmrelease.HookSucceeded:
-			hook.Delete = append(hook.Delete, manifest.DeleteOnSuccess)
-		case helmrelease.HookFailed:
-			hook.Delete = append(hook.Delete, manifest.DeleteOnFailure)
-		}
-	}
-	o.hooks = append(o.hooks, hook)
+	return &hook{name: head.Metadata.Name, kind: head.Kind}
 }
 
-func words(list string) []string {
-	parts := strings.Split(strings.ToLower(list), ",")
-	for i := range parts {
-		parts[i] = strings.TrimSpace(parts[i])
+// addHook leaves out a test, and a hook that Helm does not have.
+func (o *output) addHook(obj manifest.Object, place *hook) {
+	// To Helm, an annotation of davit's beside its own means nothing.
+	marks := obj.GetAnnotations()
+	delete(marks, manifest.AnnotationHook)
+	marked := manifest.Object{Unstructured: &unstructured.Unstructured{}}
+	marked.SetAnnotations(marks)
+	switch read := manifest.NewBundle([]manifest.Object{marked}); {
+	case len(read.Hooks) > 0:
+		read.Hooks[0].Object = obj
+		o.hooks = append(o.hooks, hook{Hook: read.Hooks[0], name: place.name, kind: place.kind})
+	case len(read.Objects()) > 0:
+		o.warnings = append(o.warnings, fmt.Sprintf("%s: %s is left out, as Helm leaves it out: there is no hook %q",
+			obj.Origin, kube.RefOf(obj.Unstructured), marks[helmrelease.HookAnnotation]))
 	}
-	return parts
 }
 
 // stages returns crds/ and then the templates' objects, in Helm's order. Helm lets a chart repeat an object:
@@ -149,7 +146,7 @@ func (o *output) stages(namespace string) []manifest.Stage {
 		seen[id(obj)], objects = obj.Origin, append(objects, obj)
 	}
 	slices.Reverse(objects)
-	slices.SortStableFunc(objects, byKind)
+	slices.SortStableFunc(objects, func(a, b manifest.Object) int { return byKind(a.GetKind(), b.GetKind()) })
 	for _, hook := range o.hooks {
 		seen[id(hook.Object)] = hook.Object.Origin
 	}
@@ -166,18 +163,21 @@ func (o *output) stages(namespace string) []manifest.Stage {
 }
 
 // sortedHooks returns the hooks in the order in which Helm runs them: by weight, name and kind.
-func (o *output) sortedHooks() []manifest.Hook {
-	return slices.SortedStableFunc(slices.Values(o.hooks), func(a, b manifest.Hook) int {
-		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.Object.GetName(), b.Object.GetName()), byKind(a.Object, b.Object))
-	})
+func (o *output) sortedHooks() (hooks []manifest.Hook) {
+	for _, h := range slices.SortedStableFunc(slices.Values(o.hooks), func(a, b hook) int {
+		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.name, b.name), byKind(a.kind, b.kind))
+	}) {
+		hooks = append(hooks, h.Hook)
+	}
+	return hooks
 }
 
-func byKind(a, b manifest.Object) int {
-	rank := func(obj manifest.Object) int {
-		if i := slices.Index(releaseutil.InstallOrder, obj.GetKind()); i >= 0 {
+func byKind(a, b string) int {
+	rank := func(kind string) int {
+		if i := slices.Index(releaseutil.InstallOrder, kind); i >= 0 {
 			return i
 		}
 		return len(releaseutil.InstallOrder)
 	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.GetKind(), b.GetKind()))
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b))
 }

@@ -85,7 +85,7 @@ func (s source) Render(ctx context.Context, _ manifest.Input) (*manifest.Bundle,
 	if err := stderrors.Join(problems...); err != nil {
 		return nil, err
 	}
-	return &manifest.Bundle{Stages: []manifest.Stage{{Objects: objects}}, Warnings: v.warnings}, nil
+	return manifest.NewBundle(objects, v.warnings...), nil
 }
 
 func build(ctx context.Context, v *view) (resources []*resource.Resource, err error) {
