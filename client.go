@@ -44,6 +44,9 @@ func (c *Client) engine() *engine.Engine { return handle.Engine(c) }
 // Cluster returns the client's cluster, for use with package wait or for requests of the caller's own.
 func (c *Client) Cluster() *kube.Cluster { return c.engine().Cluster() }
 
+// DryRun reports whether the client was made with WithDryRun. Code that writes through Cluster should then hold back.
+func (c *Client) DryRun() bool { return c.engine().Defaults().DryRun }
+
 // Get returns one revision of a release with its objects, hooks and values. Revision 0 is the newest.
 // Like every query for one release, it gives release.ErrNotFound if there is none.
 func (c *Client) Get(ctx context.Context, key release.Key, revision int) (*release.Release, error) {

@@ -40,8 +40,8 @@ Secrets are printed as they are.`,
 	set.Bool("create-namespace", false, "has no effect, as in Helm")
 	set.Lookup("include-crds").Hidden, set.Lookup("create-namespace").Hidden = true, true
 	return a.onSource(cmd, func(s *session, name, location string) error {
-		if len(name) > maxNameLength || len(validation.IsDNS1123Label(name)) > 0 {
-			return errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits and dashes", name, maxNameLength)
+		if len(name) > maxNameLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits, dashes and dots", name, maxNameLength)
 		}
 		src, values, err := flags.load(s, location)
 		if err != nil {

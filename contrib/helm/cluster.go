@@ -70,8 +70,23 @@ func lookup(ctx context.Context, cluster *kube.Cluster, apiVersion, kind, namesp
 			return err
 		})
 	}
-	if errors.Is(err, kube.ErrNotServed) || apierrors.IsNotFound(err) {
+	if errors.Is(err, kube.ErrNotServed) || (name != "" && absent(err)) || (apierrors.IsNotFound(err) && kindIsGone(ctx, cluster, gvk)) {
 		return found, nil
 	}
 	return found, errors.Wrapf(err, "lookup %s", kube.Ref{Kind: kind, Namespace: namespace, Name: name})
+}
+
+// absent reports whether the API server itself said that an object does not exist. Any other 404 is from a gateway,
+// or about the path. To take it for absence would have a chart make a new password.
+func absent(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
+// kindIsGone reports whether a kind has been removed since the cluster's APIs were cached.
+func kindIsGone(ctx context.Context, cluster *kube.Cluster, gvk schema.GroupVersionKind) bool {
+	apis, err := cluster.Discover(ctx)
+	if err == nil {
+		_, err = apis.Find(gvk.GroupKind(), gvk.Version)
+	}
+	return errors.Is(err, kube.ErrNotServed)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -101,4 +103,28 @@ func TestCRDsComeBeforeHooksAndAreUpgraded(t *testing.T) {
 	require.ErrorIs(t, err, release.ErrOwnership)
 	_, err = install.New(s.client).Install(ctx, second, gadgets("size"), davit.WithSkipCRDs(true))
 	require.NoError(t, err)
+}
+
+// gateway404 answers requests as a gateway without a route does.
+func gateway404(method, pathPart string) faults.Hook {
+	return func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.Method != method || !strings.Contains(req.URL.Path, pathPart) {
+			return next.RoundTrip(req)
+		}
+		reply := httptest.NewRecorder()
+		http.NotFound(reply, req)
+		return reply.Result(), nil
+	}
+}
+
+func TestLookupTakesNoGatewaysWordForAbsence(t *testing.T) {
+	t.Parallel()
+	cfg, _ := faults.Wrap(env.Get(t).Config(), gateway404(http.MethodGet, "/secrets"))
+	cluster, err := kube.New(cfg)
+	require.NoError(t, err)
+	for _, name := range []string{"db", ""} {
+		src := helm.FS(chartFS("1.0.0", "templates/config.yaml", configMap(`n: "{{ len (lookup "v1" "Secret" "default" "`+name+`") }}"`)), ".")
+		_, err = src.Render(t.Context(), manifest.Input{Name: "web", Namespace: "default", Cluster: cluster})
+		assert.ErrorContains(t, err, "lookup Secret/default/"+name)
+	}
 }

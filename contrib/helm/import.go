@@ -21,7 +21,7 @@ type ImportOption func(*importOptions)
 type importOptions struct{ removeRecords bool }
 
 // WithRemoveRecords deletes Helm's records once the import has succeeded, so that the helm command no longer
-// sees the release and cannot change it by mistake. By default they stay.
+// sees the release and cannot change it by mistake. By default they stay, and so they do in a dry run.
 func WithRemoveRecords(on bool) ImportOption { return func(o *importOptions) { o.removeRecords = on } }
 
 // Import takes over the release that Helm 3 or 4 keeps under key, in Secrets or ConfigMaps. It brings over the
@@ -32,7 +32,9 @@ func WithRemoveRecords(on bool) ImportOption { return func(o *importOptions) { o
 func Import(ctx context.Context, client *davit.Client, key release.Key, opts ...ImportOption) error {
 	var o importOptions
 	for _, opt := range opts {
-		opt(&o)
+		if opt != nil {
+			opt(&o)
+		}
 	}
 	return errors.Wrapf(importRelease(ctx, client, key, o), "import Helm release %s", key)
 }
@@ -79,7 +81,7 @@ func importRelease(ctx context.Context, client *davit.Client, key release.Key, o
 		}
 		replaced = replaced || rel.Status == release.StatusDeployed || rel.Status == release.StatusUninstalled
 	}
-	if err := client.Import(ctx, history); err != nil || !o.removeRecords {
+	if err := client.Import(ctx, history); err != nil || !o.removeRecords || client.DryRun() {
 		return err
 	}
 	return removeRecords(ctx, stored)
@@ -131,7 +133,7 @@ func removeRecords(ctx context.Context, stored []storedRecord) error {
 	for _, s := range stored {
 		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.meta.UID, ResourceVersion: &s.meta.ResourceVersion}}
 		err := persist(ctx, func(ctx context.Context) error { return s.delete(ctx, s.meta.Name, unchanged) })
-		if err != nil && !apierrors.IsNotFound(err) {
+		if err != nil && !absent(err) {
 			return errors.Wrapf(err, "the release is imported, but %s/%s could not be removed", s.kind, s.meta.Name)
 		}
 	}

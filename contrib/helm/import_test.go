@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"encoding/base64"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -282,4 +283,51 @@ func TestImportRefusals(t *testing.T) {
 	assert.ErrorIs(t, helm.Import(ctx, s.client, s.key, helm.WithRemoveRecords(true)), release.ErrExists, "davit has another release of that name")
 	_, err = secrets.Get(ctx, "sh.helm.release.v1.web.v1", metav1.GetOptions{})
 	assert.NoError(t, err)
+}
+
+func TestImportOfADottedName(t *testing.T) {
+	t.Parallel()
+	s, ctx, chart := newSite(t), t.Context(), t.TempDir()
+	require.NoError(t, os.CopyFS(chart, chartFS("1.0.0", "templates/config.yaml",
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }}}, data: {v: '{{ .Values.v }}'}}")))
+	// The records of the one have names that start like those of the others.
+	names := []string{"shop.example", "shop", "shop.example.v1"}
+	for _, name := range names {
+		s.helm("install", name, chart, "--set=v=1")
+		require.NoError(t, helm.Import(ctx, s.client, release.Key{Namespace: s.key.Namespace, Name: name}, helm.WithRemoveRecords(true)))
+	}
+	for _, s.key.Name = range names {
+		_, err := upgrade.New(s.client).Upgrade(ctx, s.key, helm.Chart(chart), davit.WithValues(manifest.Values{"v": s.key.Name}))
+		require.NoError(t, err)
+		live, err := s.Typed.CoreV1().ConfigMaps(s.key.Namespace).Get(ctx, s.key.Name, metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Equal(t, s.key.Name, live.Data["v"])
+		_, err = rollback.New(s.client).Rollback(ctx, s.key, 0)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"1 install superseded", "2 upgrade superseded", "3 rollback deployed"}, s.history())
+		_, err = install.New(s.client).Uninstall(ctx, s.key)
+		require.NoError(t, err)
+	}
+	for _, s.key.Name = range []string{"shop..example", ".shop", "shop.", "shop.-a"} {
+		assert.ErrorIs(t, helm.Import(ctx, s.client, s.key), release.ErrInvalid, s.key.Name)
+	}
+}
+
+func TestImportRemovesRecordsOnlyForReal(t *testing.T) {
+	t.Parallel()
+	for _, driver := range []string{"secret", "configmap"} {
+		s, ctx := newSite(t, "HELM_DRIVER="+driver), t.Context()
+		s.helm("install", "web", withoutCRDs(t))
+		dry, err := davit.NewForCluster(s.client.Cluster(), davit.WithDryRun(true))
+		require.NoError(t, err)
+		require.NoError(t, helm.Import(ctx, dry, s.key, helm.WithRemoveRecords(true), nil))
+		require.Contains(t, s.helm("list", "--short"), "web", "after a dry run")
+
+		remove := s.requests.Intercept(gateway404(http.MethodDelete, "sh.helm.release"))
+		require.ErrorContains(t, helm.Import(ctx, s.client, s.key, helm.WithRemoveRecords(true)), "could not be removed")
+		remove()
+		require.NoError(t, helm.Import(ctx, s.client, s.key, helm.WithRemoveRecords(true)))
+		assert.Empty(t, s.helm("list", "--short"))
+	}
+	assert.ErrorIs(t, helm.Import(t.Context(), nil, release.Key{}), manifest.ErrInvalid)
 }

@@ -26,10 +26,11 @@ func Invalid(format string, args ...any) error {
 	return Tag(release.ErrInvalid, errors.Errorf(format, args...))
 }
 
-// CheckKey refuses a name or namespace that cannot be a release's or a backup's.
+// CheckKey refuses a name or namespace that cannot be a release's or a backup's. The rule for names is Helm's.
 func CheckKey(kind string, key release.Key) error {
-	if len(key.Name) > maxNameLength || len(validation.IsDNS1123Label(key.Name)) > 0 {
-		return Invalid("%q is not a valid %s name: use up to %d lower-case letters, digits and dashes, with no dash at either end",
+	if len(key.Name) > maxNameLength || len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
+		return Invalid("%q is not a valid %s name: use up to %d lower-case letters, digits, dashes and dots, "+
+			"with a letter or digit at each end and on both sides of a dot",
 			key.Name, kind, maxNameLength)
 	}
 	if len(validation.IsDNS1123Label(key.Namespace)) > 0 {
