@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pkg/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit"
@@ -28,6 +29,7 @@ An object that exists and differs is left alone without --overwrite. It can be r
 	bind(flags, set.Bool, "overwrite-owner", false, davit.WithOverwriteOwner, "with --overwrite, also take objects that another release now holds")
 	overwrite := set.Bool("overwrite", false, "replace objects that exist and differ")
 	status := set.Bool("restore-status", false, "restore the status of custom resources too")
+	exitCode := set.Bool("exit-code", false, "exit with 2 if an object or a release differs and was left alone")
 	namespaces := set.StringToString("map-namespace", nil, "restore what was in one namespace into another, as `OLD=NEW`")
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, _ []string) error {
 		report, err := b.Restore(s.ctx, append(only[backup.RestoreOption](flags.given()),
@@ -42,12 +44,40 @@ An object that exists and differs is left alone without --overwrite. It can be r
 		if len(report.Releases) > 0 && !flags.dryRun {
 			s.warnIfExposed("records", s.records())
 		}
-		differs := slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Differs })
-		if (differs || report.Count(backup.Differs) > 0) && !*overwrite {
+		left := leftAlone(report)
+		if left == "" {
+			return err
+		}
+		if s.progress.warn(left); !*overwrite {
 			s.progress.hint("--overwrite replaces what differs")
+		}
+		if err == nil && *exitCode {
+			return errors.WithMessage(ErrChanges, left)
 		}
 		return err
 	})
+}
+
+// leftAlone says what differs from the backup and so is not restored, or returns "".
+func leftAlone(report *backup.Report) string {
+	restored := report.Count(backup.Created)+report.Count(backup.Updated) > 0 ||
+		slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Created || r.Outcome == backup.Updated })
+	var left []string
+	if n := report.Count(backup.Differs); n > 0 {
+		left = append(left, fmt.Sprint(n, " of the objects"))
+	}
+	for _, r := range report.Releases {
+		if r.Outcome == backup.Differs {
+			left = append(left, "release "+r.Namespace+"/"+r.Name)
+		}
+	}
+	switch {
+	case len(left) == 0:
+		return ""
+	case restored:
+		return "what differs from the backup is left alone: " + strings.Join(left, ", ")
+	}
+	return "nothing is restored, since what differs from the backup is left alone: " + strings.Join(left, ", ")
 }
 
 func (p *printer) restored(report *backup.Report, dryRun bool) {

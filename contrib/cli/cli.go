@@ -18,7 +18,8 @@ import (
 	"github.com/davit/davit/storage"
 )
 
-// ErrChanges is the error of drift, and of plan --exit-code, when they find changes. They do not print it.
+// ErrChanges is matched by the error of drift when it finds changes, and by that of plan, status and backup restore
+// when --exit-code has something to report. They do not print it.
 var ErrChanges = errors.New("there are changes")
 
 // ExitCode returns the status for the error of a command: 0 for none, 2 for ErrChanges and otherwise 1.

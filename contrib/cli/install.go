@@ -49,16 +49,16 @@ type deployment struct {
 	client  *davit.Client
 	key     release.Key
 	source  manifest.Source
+	values  manifest.Values
 	options []davit.DeployOption
 }
 
 func (f deployFlags) prepare(s *session, name, location string) (d deployment, err error) {
-	var values manifest.Values
-	if d.source, values, err = f.source.load(s, location); err != nil {
+	if d.source, d.values, err = f.source.load(s, location); err != nil {
 		return d, err
 	}
-	if d.options = s.options(f.run); values != nil {
-		d.options = append(d.options, davit.WithValues(values))
+	if d.options = s.options(f.run); d.values != nil {
+		d.options = append(d.options, davit.WithValues(d.values))
 	}
 	d.client, d.key, err = s.openToChange(name, f.run)
 	return d, err

@@ -57,6 +57,10 @@ func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgra
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reset))
 	case f.reuseValues:
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reuse))
+	default:
+		if err := f.source.checkNothingLost(s, d.client, d.key, d.values); err != nil {
+			return d.key, nil, err
+		}
 	}
 	if f.backup != "" && !f.run.dryRun {
 		where, err := s.backupOptions()

@@ -1,17 +1,27 @@
 package cli
 
 import (
+	"bytes"
+	"maps"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 	"github.com/spf13/pflag"
 
+	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/helm"
 	"github.com/davit/davit/contrib/timoni"
 	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
 )
 
-type valueFlags struct{ files, set, setString []string }
+type valueFlags struct {
+	files, set, setString []string
+	// hollow names an input that looks like the output of a command that failed: a pipe without values, or a blank file.
+	hollow string
+}
 
 func (f *valueFlags) addValueFlags(set *pflag.FlagSet) {
 	set.StringSliceVarP(&f.files, "values", "f", nil, "`files` of values in YAML, JSON or CUE, or - for the standard input; later ones win")
@@ -19,23 +29,11 @@ func (f *valueFlags) addValueFlags(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.setString, "set-string", nil, "like --set, with each value of `KEY=VALUE` a string")
 }
 
-// values returns nil if no flag gives any, which lets an upgrade reuse the last ones.
-func (f *valueFlags) values(s *session, kind sourceKind) (manifest.Values, error) {
-	if len(f.files)+len(f.set)+len(f.setString) == 0 {
-		return nil, nil
-	}
+// values returns nil if the flags give none, which lets an upgrade reuse the last ones.
+func (f *valueFlags) values(s *session, kind sourceKind) (_ manifest.Values, err error) {
 	layers := make([]manifest.Values, len(f.files))
 	for i, path := range f.files {
-		name, data, err := s.read(path)
-		if err != nil {
-			return nil, errors.WithMessage(err, "--values")
-		}
-		// Timoni has its values under the key "values", which to a chart is a key like any other.
-		parse := manifest.ParseValues
-		if kind == kindModule || filepath.Ext(path) == ".cue" {
-			parse = timoni.ParseValues
-		}
-		if layers[i], err = parse(name, data); err != nil {
+		if layers[i], err = f.readValues(s, path, kind); err != nil {
 			return nil, err
 		}
 	}
@@ -43,6 +41,79 @@ func (f *valueFlags) values(s *session, kind sourceKind) (manifest.Values, error
 	if err != nil {
 		return nil, errors.WithMessage(err, "--set")
 	}
-	values, err = helm.SetString(values, f.setString...)
+	if values, err = helm.SetString(values, f.setString...); len(values) == 0 {
+		values = nil
+	}
 	return values, errors.WithMessage(err, "--set-string")
+}
+
+func (f *valueFlags) readValues(s *session, path string, kind sourceKind) (values manifest.Values, err error) {
+	name, data, err := s.read(path)
+	if err != nil {
+		return nil, errors.WithMessage(err, "--values")
+	}
+	var warnings []string
+	isCUE := strings.EqualFold(filepath.Ext(path), ".cue")
+	if !isCUE {
+		values, warnings, err = manifest.DecodeValues(name, data)
+	}
+	// Timoni has its values under the key "values", which to a chart is a key like any other.
+	if err == nil && (isCUE || kind == kindModule) {
+		values, err = timoni.ParseValues(name, data)
+	}
+	for _, warning := range warnings {
+		s.progress.warn(warning)
+	}
+	if len(values) == 0 && (readOnce(path) || len(bytes.TrimSpace(data)) == 0) {
+		f.hollow = name
+	}
+	return values, err
+}
+
+// checkNothingLost refuses given values that lack some of the release's, if a hollow input may have been meant to
+// hold those.
+func (f *valueFlags) checkNothingLost(s *session, client *davit.Client, key release.Key, given manifest.Values) error {
+	if f.hollow == "" || given == nil {
+		return nil
+	}
+	history, err := client.History(s.ctx, key)
+	if errors.Is(err, release.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// The values in use are those of the deployed revision, or else of the newest.
+	current := history[len(history)-1]
+	if i := slices.IndexFunc(history, func(rev release.Summary) bool { return rev.Status == release.StatusDeployed }); i >= 0 {
+		current = history[i]
+	}
+	if current.Status == release.StatusUninstalled {
+		return nil
+	}
+	last, err := client.Get(s.ctx, key, current.Revision)
+	if err != nil {
+		return errors.WithMessagef(err, "%s holds no values, and the release's cannot be read", f.hollow)
+	}
+	if path := firstMissing(last.Values, given); path != "" {
+		return errors.Errorf("%s holds no values, so the release would lose its value %s: check what was to fill it, "+
+			"or give --reuse-values to keep the last values or --reset-values to drop them", f.hollow, path)
+	}
+	return nil
+}
+
+// firstMissing returns the path of a value that is in old and not in given, or "".
+func firstMissing(old, given manifest.Values) string {
+	for _, key := range slices.Sorted(maps.Keys(old)) {
+		value, present := given[key]
+		if !present {
+			return key
+		}
+		oldInner, _ := old[key].(manifest.Values)
+		if inner, isMap := value.(manifest.Values); isMap {
+			if path := firstMissing(oldInner, inner); path != "" {
+				return key + "." + path
+			}
+		}
+	}
+	return ""
 }
