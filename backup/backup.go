@@ -103,12 +103,12 @@ func (b *Backup) Annotate(ctx context.Context, annotations map[string]string, op
 	})
 }
 
-// Delete removes the backup, which is gone when it returns. Deleting an absent backup succeeds.
+// Delete removes the backup, which is gone when it returns. Deleting an absent or a damaged backup succeeds.
 func (b *Backup) Delete(ctx context.Context) error {
 	absent := false
 	err := b.bounded(ctx, &b.settings, func(ctx context.Context) error {
-		head, err := b.store.Head(ctx, b.key)
-		absent = err == nil && !head.Exists() // its namespace, where the lock would go, may be absent too
+		head, err := b.store.Salvage(ctx, b.key)
+		absent = err == nil && !head.Exists() && head.Damage == nil // its namespace, where the lock would go, may be absent too
 		return err
 	})
 	if err != nil || absent {

@@ -35,7 +35,11 @@ func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.
 	w := &writer{Backup: b, Reporter: engine.NewReporter(b.key, operation, &s), Settings: &s}
 	var head *record.Head[state]
 	err := b.bounded(ctx, &s, func(ctx context.Context) (err error) {
-		head, err = b.store.Head(ctx, b.key)
+		if operation == release.OperationDelete || (operation != release.OperationAnnotate && Existing(s.Existing) == Replace) {
+			head, err = b.store.Salvage(ctx, b.key)
+		} else {
+			head, err = b.store.Head(ctx, b.key)
+		}
 		return err
 	})
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/storage"
 )
 
 // Errors to test for with errors.Is.
@@ -29,7 +30,7 @@ var (
 	// ErrLockLost means that the run could not keep its lock. It has stopped, and recorded no outcome.
 	ErrLockLost = errors.New("the lock was lost")
 	// ErrDamaged means that part of a record is missing or corrupt.
-	ErrDamaged = errors.New("the record is damaged")
+	ErrDamaged = storage.ErrDamaged
 	// ErrNewerFormat means that a record was written by a later version of davit.
 	ErrNewerFormat = errors.New("the record was written by a newer version of davit")
 )

@@ -57,13 +57,16 @@ func (r keyRing) Encrypt(_ context.Context, plaintext, associatedData []byte) ([
 
 func (r keyRing) Decrypt(_ context.Context, ciphertext, associatedData []byte) ([]byte, error) {
 	if len(ciphertext) < keyIDSize {
-		return nil, errors.New("it is cut short")
+		return nil, errors.Wrap(ErrDamaged, "it is cut short")
 	}
 	id, sealed := ciphertext[:keyIDSize], ciphertext[keyIDSize:]
 	for _, key := range r {
 		if bytes.Equal(key.id, id) {
 			plaintext, err := key.aead.Open(nil, nil, sealed, associatedData)
-			return plaintext, errors.Wrap(err, "it was altered, or moved from another entry")
+			if err != nil {
+				return nil, errors.Wrap(ErrDamaged, "it was altered, or moved from another entry")
+			}
+			return plaintext, nil
 		}
 	}
 	return nil, errors.Errorf("wrong key: it needs the key with id %x, and the current key has id %x", id, r[0].id)

@@ -1,8 +1,10 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	stderrors "errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,7 +24,7 @@ var reservedName = regexp.MustCompile(`^(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$
 // What it creates is private to the user. A write is atomic and is on the disk when it returns, and any
 // number of processes may share the folder if its file system has working locks.
 func Dir(path string) Driver {
-	d := &dir{turn: make(chan struct{}, 1)}
+	d := &dir{turn: make(chan struct{}, 1), writeAt: (*os.File).WriteAt}
 	if path == "" {
 		d.err = errors.New("the path of the storage folder is empty")
 	} else {
@@ -39,6 +41,8 @@ type dir struct {
 	// turn queues this value's callers, so that only one of them polls for the lock.
 	turn  chan struct{}
 	swept sync.Once
+	// writeAt takes up room on the disk.
+	writeAt func(*os.File, []byte, int64) (int, error)
 }
 
 // segment returns a file name for any text. It has no capitals, so names differ on every file system.
@@ -78,16 +82,23 @@ func (d *dir) Put(ctx context.Context, e Entry) (string, error) {
 	path, required := d.path(e.Key), e.Version
 	e.Version = rand.Text()
 	staged, err := d.stage(e) // the slow part, so it comes before the lock
-	if err != nil {
-		return "", errors.Wrapf(err, "write %s", e.Key)
+	if err != nil && (required == "" || !full(err)) {
+		return "", errors.Wrapf(d.advise(err), "write %s", e.Key)
 	}
-	err = d.locked(ctx, func() error {
-		old, err := d.read(path, false)
+	err = d.locked(ctx, func(lock *os.File) error {
+		old, err := d.version(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if old.Version != required {
+		if old != required {
 			return conflict(e.Key)
+		}
+		defer d.reserve(lock)
+		if staged == "" {
+			_ = lock.Truncate(0) // if that frees nothing, staging says so
+			if staged, err = d.stage(e); err != nil {
+				return errors.Wrapf(err, "write %s", e.Key)
+			}
 		}
 		if err := makeDir(filepath.Dir(path)); err != nil {
 			return errors.Wrapf(err, "write %s", e.Key)
@@ -96,7 +107,7 @@ func (d *dir) Put(ctx context.Context, e Entry) (string, error) {
 	})
 	if err != nil {
 		_ = os.Remove(staged) // or else a later sweep does
-		return "", err
+		return "", d.advise(err)
 	}
 	return e.Version, nil
 }
@@ -106,12 +117,12 @@ func (d *dir) Delete(ctx context.Context, key Key, version string) error {
 		return err
 	}
 	path := d.path(key)
-	err := d.locked(ctx, func() error {
-		old, err := d.read(path, false)
+	err := d.locked(ctx, func(lock *os.File) error {
+		old, err := d.version(path)
 		if err != nil {
 			return err
 		}
-		if version != "" && version != old.Version {
+		if version != "" && version != old {
 			return conflict(key)
 		}
 		if err := os.Remove(path); err != nil {
@@ -123,6 +134,7 @@ func (d *dir) Delete(ctx context.Context, key Key, version string) error {
 		}
 		removeIfEmpty(folder)
 		removeIfEmpty(filepath.Dir(folder))
+		d.reserve(lock)
 		return nil
 	})
 	if errors.Is(err, fs.ErrNotExist) {
@@ -140,32 +152,39 @@ func (d *dir) List(ctx context.Context, q Query) ([]Entry, error) {
 		return nil, errors.Wrapf(err, "list bucket %q", q.Bucket)
 	}
 	var entries []Entry
+	var unread []error
 	for _, path := range paths {
-		e, err := d.readShared(ctx, path, !q.KeysOnly)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // deleted meanwhile
-		}
-		if err != nil {
+		switch e, err := d.readShared(ctx, path, !q.KeysOnly); {
+		case err == nil:
+			entries = append(entries, e)
+		case ctx.Err() != nil:
 			return nil, err
+		case errors.Is(err, fs.ErrNotExist): // deleted meanwhile
+		case q.KeysOnly && errors.Is(err, ErrDamaged):
+			key := Key{Namespace: cmp.Or(q.Namespace, filepath.Base(filepath.Dir(path))), Bucket: q.Bucket, Name: filepath.Base(path)}
+			if key.Validate() == nil && d.path(key) == path { // a hashed name cannot be told
+				entries = append(entries, Entry{Key: key})
+			}
+		default:
+			unread = append(unread, err)
 		}
-		entries = append(entries, e)
 	}
-	return entries, nil
+	return entries, stderrors.Join(unread...)
 }
 
 // files returns the paths of the entries that q selects.
 func (d *dir) files(q Query) ([]string, error) {
 	bucket := filepath.Join(d.root, segment(q.Bucket))
 	if q.Namespace != "" {
-		return children(filepath.Join(bucket, segment(q.Namespace)))
+		return children(filepath.Join(bucket, segment(q.Namespace)), false)
 	}
-	namespaces, err := children(bucket)
+	namespaces, err := children(bucket, true)
 	if err != nil {
 		return nil, err
 	}
 	var paths []string
 	for _, namespace := range namespaces {
-		some, err := children(namespace)
+		some, err := children(namespace, false)
 		if err != nil {
 			return nil, err
 		}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -28,8 +29,10 @@ const (
 	lockPoll       = 2 * time.Millisecond
 )
 
+var laterFormat = regexp.MustCompile(`^davit-entry-([2-9]|[1-9][0-9]+) `)
+
 // locked runs f while no other writer, in any process, can. The system frees the lock of a process that dies.
-func (d *dir) locked(ctx context.Context, f func() error) error {
+func (d *dir) locked(ctx context.Context, f func(lock *os.File) error) error {
 	select {
 	case d.turn <- struct{}{}:
 		defer func() { <-d.turn }()
@@ -48,7 +51,7 @@ func (d *dir) locked(ctx context.Context, f func() error) error {
 		}
 		if ok {
 			defer unlock(file)
-			return f()
+			return f(file)
 		}
 		if retry.Sleep(ctx, lockPoll) != nil {
 			return errors.Wrapf(ctx.Err(), "wait for the lock on %s", file.Name())
@@ -68,7 +71,7 @@ func (d *dir) stage(e Entry) (string, error) {
 		return "", err
 	}
 	header := strings.Join([]string{fileFormat, e.Version, strconv.Itoa(len(e.Data)), e.Key.String()}, " ") + "\n"
-	_, err = file.Write(append([]byte(header), e.Data...))
+	_, err = d.writeAt(file, append([]byte(header), e.Data...), 0)
 	if err = stderrors.Join(err, file.Sync(), file.Close()); err != nil {
 		_ = os.Remove(file.Name())
 		return "", err
@@ -94,11 +97,20 @@ func (d *dir) readShared(ctx context.Context, path string, withData bool) (e Ent
 	if !readersLock {
 		return d.read(path, withData)
 	}
-	err = d.locked(ctx, func() (err error) {
+	err = d.locked(ctx, func(*os.File) (err error) {
 		e, err = d.read(path, withData)
 		return err
 	})
 	return e, err
+}
+
+// version returns the version of an entry, even of a damaged one.
+func (d *dir) version(path string) (string, error) {
+	e, err := d.read(path, false)
+	if errors.Is(err, ErrDamaged) {
+		err = nil
+	}
+	return e.Version, err
 }
 
 func (d *dir) read(path string, withData bool) (Entry, error) {
@@ -116,12 +128,16 @@ func (d *dir) read(path string, withData bool) (Entry, error) {
 		return Entry{}, errors.WithStack(err)
 	}
 	fields := strings.Fields(header)
+	if laterFormat.MatchString(header) {
+		return Entry{}, errors.Errorf("%s is of a newer format: if no newer davit uses the folder, it is damaged and can be deleted", path)
+	}
+	garbled := Entry{Version: digest(header + info.ModTime().String())}
 	if len(fields) != 4 || fields[0] != fileFormat {
-		return Entry{}, errors.Errorf("%s is not a davit entry, or is of a newer format", path)
+		return garbled, errors.Wrapf(ErrDamaged, "%s is not a davit entry", path)
 	}
 	key, ok := parseKey(fields[3])
 	if !ok || d.path(key) != path {
-		return Entry{}, errors.Errorf("%s holds another entry than its path says: was it moved or copied?", path)
+		return garbled, errors.Wrapf(ErrDamaged, "%s holds another entry than its path says, as if it was moved or copied", path)
 	}
 	e := Entry{Key: key, Version: fields[1]}
 	if !withData {
@@ -129,7 +145,7 @@ func (d *dir) read(path string, withData bool) (Entry, error) {
 	}
 	size := info.Size() - int64(len(header))
 	if strconv.FormatInt(size, 10) != fields[2] {
-		return Entry{}, errors.Errorf("%s is damaged: it has %d bytes of data and should have %q", path, size, fields[2])
+		return e, errors.Wrapf(ErrDamaged, "%s has %d bytes of data and should have %q", path, size, fields[2])
 	}
 	e.Data = make([]byte, size)
 	if _, err := file.ReadAt(e.Data, int64(len(header))); err != nil {
@@ -138,8 +154,9 @@ func (d *dir) read(path string, withData bool) (Entry, error) {
 	return e, nil
 }
 
-// children lists a folder that may be absent, without the files that editors and file managers drop there.
-func children(folder string) ([]string, error) {
+// children lists the files or the folders in a folder that may be absent, without what editors and file managers
+// drop there.
+func children(folder string, folders bool) ([]string, error) {
 	files, err := os.ReadDir(folder)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -147,7 +164,8 @@ func children(folder string) ([]string, error) {
 	var paths []string
 	for _, f := range files {
 		name := f.Name()
-		if !reservedName.MatchString(name) && plain(strings.TrimPrefix(name, "_"), maxPlainSegment) {
+		wanted := f.IsDir() == folders || f.Type() == fs.ModeSymlink
+		if wanted && !reservedName.MatchString(name) && plain(strings.TrimPrefix(name, "_"), maxPlainSegment) {
 			paths = append(paths, filepath.Join(folder, name))
 		}
 	}

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"os"
 	"testing"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 func TestDirWaitForTheLockEndsWithTheContext(t *testing.T) {
 	root := t.TempDir()
 	holder, key := Dir(root).(*dir), Key{Namespace: "shop", Bucket: "releases", Name: "web"}
-	require.NoError(t, holder.locked(t.Context(), func() error {
+	require.NoError(t, holder.locked(t.Context(), func(*os.File) error {
 		for _, d := range []Driver{holder, Dir(root)} {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			_, err := d.Put(ctx, Entry{Key: key})

@@ -25,7 +25,22 @@ import (
 func TestDir(t *testing.T) {
 	t.Parallel()
 	root := filepath.Join(t.TempDir(), "not", "yet")
-	conforms(t, storage.Dir(root), storagetest.WithListSize(50))
+	opts := []storagetest.Option{storagetest.WithListSize(50)}
+	for _, damage := range []func([]byte) []byte{
+		func([]byte) []byte { return nil },
+		func(b []byte) []byte { return b[:20] },
+		func(b []byte) []byte { return b[:len(b)-1] },
+		func(b []byte) []byte { return append(b, '\n') },
+		func(b []byte) []byte { b[0] ^= 1; return b },
+		func(b []byte) []byte { b[len(b)-1] ^= 1; return b },
+	} {
+		opts = append(opts, storagetest.WithDamage(func(_ context.Context, key storage.Key) error {
+			path := filepath.Join(root, key.Bucket, key.Namespace, key.Name)
+			content, err := os.ReadFile(path)
+			return errors.Join(err, os.WriteFile(path, damage(content), 0o600))
+		}))
+	}
+	conforms(t, storage.Dir(root), opts...)
 	left, err := filepath.Glob(filepath.Join(root, "*", "*"))
 	require.NoError(t, err)
 	assert.Empty(t, left, "no staged file and no empty bucket stays")
@@ -100,6 +115,16 @@ func TestDirDamageAndStrayFiles(t *testing.T) {
 	entries, err := d.List(ctx, storage.Query{Bucket: "releases"})
 	require.NoError(t, err)
 	assert.Equal(t, []storage.Entry{{Key: head("shop"), Data: []byte("one"), Version: "V"}}, entries)
+
+	write(filepath.Join(root, "releases", "notes.txt"), "where a namespace belongs")
+	write(filepath.Join(root, "releases", "shop", "old", "web"), "a folder where an entry belongs")
+	for _, copied := range []string{path + ".bak", filepath.Join(root, "releases", "shop.bak", "web")} {
+		write(copied, "davit-entry-1 V 3 shop/releases/web\none")
+		found, err := d.List(ctx, storage.Query{Bucket: "releases"})
+		require.ErrorIs(t, err, storage.ErrDamaged)
+		assert.ErrorContains(t, err, copied)
+		assert.Equal(t, entries, found)
+	}
 
 	abandoned, inUse := filepath.Join(root, ".staging", "OLD"), filepath.Join(root, ".staging", "NEW")
 	write(abandoned, "")

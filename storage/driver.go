@@ -24,13 +24,16 @@ var (
 	// ErrUnavailable marks a passing failure, such as a lost connection. davit repeats the call, and
 	// assumes that a write may or may not have happened.
 	ErrUnavailable = errors.New("storage is unavailable")
+	// ErrDamaged means that an entry exists, but what is stored of it is cut short or garbled.
+	ErrDamaged = errors.New("the record is damaged")
 )
 
 // Driver stores bytes. It must be safe for concurrent use and linearizable per key, and must never give
 // a key the same version twice, even after the entry was deleted. It need not retry.
 // This interface will not gain methods; package storagetest checks an implementation.
 type Driver interface {
-	// Get returns the entry, or ErrNotFound.
+	// Get returns the entry, or ErrNotFound. With ErrDamaged it still returns a Version, by which the entry can be
+	// replaced or deleted.
 	Get(ctx context.Context, key Key) (Entry, error)
 	// Put creates the entry if e.Version is empty, and otherwise replaces that version. It returns the new
 	// version, or ErrConflict if the entry exists (on create), or is absent or at another version (on replace).
@@ -38,7 +41,8 @@ type Driver interface {
 	// Delete removes the entry if it is at version, or at any version if that is empty.
 	// It returns ErrNotFound if the entry is absent and ErrConflict if it is at another version.
 	Delete(ctx context.Context, key Key, version string) error
-	// List returns every entry that q selects, in any order.
+	// List returns every entry that q selects, in any order. Those that are damaged it may leave out and name in an
+	// ErrDamaged, beside the others. With q.KeysOnly they count as any other.
 	List(ctx context.Context, q Query) ([]Entry, error)
 }
 

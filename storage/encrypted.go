@@ -3,6 +3,7 @@ package storage
 import (
 	"bytes"
 	"context"
+	stderrors "errors"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,7 +23,7 @@ var ErrDecrypt = errors.New("cannot decrypt the entry")
 
 // Cipher is authenticated encryption, local or by a key management service. It must be safe for concurrent use,
 // take a plaintext of [MaxEntrySize] bytes, and add at most 4 KiB. An error that wraps [ErrUnavailable] makes
-// davit repeat the call. This interface will not gain methods.
+// davit repeat the call, and one that wraps [ErrDamaged] lets it do without the entry. This interface will not gain methods.
 type Cipher interface {
 	// Encrypt returns plaintext sealed and bound to associatedData, which is not secret and need not be stored.
 	Encrypt(ctx context.Context, plaintext, associatedData []byte) ([]byte, error)
@@ -54,11 +55,11 @@ func (d *encrypted) Get(ctx context.Context, key Key) (Entry, error) {
 		return Entry{}, err
 	}
 	e, err := d.driver.Get(ctx, key)
-	if err != nil {
-		return Entry{}, err
+	if err == nil {
+		e.Data, err = d.open(ctx, key, e.Data)
 	}
-	if e.Data, err = d.open(ctx, key, e.Data); err != nil {
-		return Entry{}, err
+	if err != nil {
+		return Entry{Version: e.Version}, err
 	}
 	return e, nil
 }
@@ -87,27 +88,31 @@ func (d *encrypted) List(ctx context.Context, q Query) ([]Entry, error) {
 		return nil, err
 	}
 	entries, err := d.driver.List(ctx, q)
-	if err != nil {
-		return nil, err
-	}
-	for i, e := range entries {
+	opened, unread := entries[:0], []error{err}
+	for _, e := range entries {
 		if q.KeysOnly {
-			entries[i].Data = nil
-		} else if entries[i].Data, err = d.open(ctx, e.Key, e.Data); err != nil {
+			e.Data = nil
+		} else if e.Data, err = d.open(ctx, e.Key, e.Data); errors.Is(err, ErrDecrypt) {
+			unread = append(unread, err)
+			continue
+		} else if err != nil {
 			return nil, err
 		}
+		opened = append(opened, e)
 	}
-	return entries, nil
+	return opened, stderrors.Join(unread...)
 }
 
 func (d *encrypted) open(ctx context.Context, key Key, data []byte) ([]byte, error) {
 	sealed, ok := bytes.CutPrefix(data, []byte(encryptedPrefix))
 	if !ok {
-		cause := "it was stored without encryption"
-		if bytes.HasPrefix(data, []byte(encryptedMark)) {
-			cause = "it is of a newer format, or damaged"
+		cause := errors.New("it was stored without encryption")
+		if bytes.HasPrefix([]byte(encryptedPrefix), data) {
+			cause = errors.Wrap(ErrDamaged, "it is cut short")
+		} else if bytes.HasPrefix(data, []byte(encryptedMark)) {
+			cause = errors.New("it is of a newer format, or damaged")
 		}
-		return nil, errors.Wrap(mark(ErrDecrypt, errors.New(cause)), key.String())
+		return nil, errors.Wrap(mark(ErrDecrypt, cause), key.String())
 	}
 	data, err := d.cipher.Decrypt(ctx, sealed, []byte(key.String()))
 	if err == nil {

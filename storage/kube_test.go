@@ -1,6 +1,7 @@
 package storage_test
 
 import (
+	"context"
 	"net/http"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -52,7 +54,12 @@ func bothKinds(t *testing.T, test func(*testing.T, kubeCase)) {
 func TestKubeConformance(t *testing.T) {
 	bothKinds(t, func(t *testing.T, c kubeCase) {
 		d, _ := c.driver(c.Config())
-		conforms(t, d, storagetest.WithNamespaces(c.namespace, c.Namespace(t)), storagetest.WithListSize(510))
+		conforms(t, d, storagetest.WithNamespaces(c.namespace, c.Namespace(t)), storagetest.WithListSize(510),
+			storagetest.WithDamage(func(ctx context.Context, key storage.Key) error {
+				_, err := c.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource(c.resource)).Namespace(key.Namespace).Patch(ctx,
+					"davit."+key.Bucket+"."+key.Name, types.MergePatchType, []byte(`{"data": null, "binaryData": null}`), metav1.PatchOptions{})
+				return err
+			}))
 	})
 }
 

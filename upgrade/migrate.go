@@ -170,7 +170,7 @@ func (r *migrating) locked(ctx context.Context) (err error) {
 	locks := record.Store[lockOnly]{Driver: r.engine.Releases().Driver, Kind: kindMigration}
 	reading, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
-	head, err := locks.Head(reading, r.key)
+	head, err := locks.Salvage(reading, r.key)
 	if err != nil {
 		return err
 	}

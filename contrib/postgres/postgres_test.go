@@ -71,8 +71,17 @@ func TestConformance(t *testing.T) {
 	d := open(t, servers.Postgres(t).URL("it's 100%"))
 	cipher, err := storage.AESGCM(make([]byte, 32))
 	require.NoError(t, err)
-	t.Run("plain", func(t *testing.T) { storagetest.Run(t, d) })
-	t.Run("encrypted", func(t *testing.T) { storagetest.Run(t, storage.Encrypted(d, cipher), storagetest.WithListSize(20)) })
+	pool, err := pgxpool.New(t.Context(), servers.Postgres(t).URL(""))
+	require.NoError(t, err)
+	defer pool.Close()
+	cutShort := storagetest.WithDamage(func(ctx context.Context, key storage.Key) error {
+		_, err := pool.Exec(ctx, `UPDATE davit_entries SET data = substring(data for 30) WHERE bucket = $1 AND name = $2`, key.Bucket, key.Name)
+		return err
+	})
+	t.Run("plain", func(t *testing.T) { storagetest.Run(t, d, cutShort) })
+	t.Run("encrypted", func(t *testing.T) {
+		storagetest.Run(t, storage.Encrypted(d, cipher), storagetest.WithListSize(20), cutShort)
+	})
 	t.Run("without prepared statements", func(t *testing.T) {
 		storagetest.Run(t, open(t, servers.Postgres(t).URL("")+"&default_query_exec_mode=simple_protocol"), storagetest.WithListSize(20))
 	})

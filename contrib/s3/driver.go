@@ -3,6 +3,7 @@ package s3
 import (
 	"cmp"
 	"context"
+	stderrors "errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -80,7 +81,7 @@ func (d *Driver) Delete(ctx context.Context, key storage.Key, version string) er
 		}
 		// The answer does not tell an absent object from a changed one, and a server may not know the wildcard.
 		now, err := d.Get(ctx, key)
-		if err != nil {
+		if err != nil && !errors.Is(err, storage.ErrDamaged) {
 			return err
 		}
 		if version != "" {
@@ -134,10 +135,11 @@ func (d *Driver) listObjects(ctx context.Context, q storage.Query) ([]storage.En
 	return entries, ctx.Err() // the listing ends without an error when ctx does
 }
 
-// fill reads the objects whose data or true name is needed, and drops those that were deleted meanwhile.
+// fill reads the objects whose data or true name is needed, and drops those that are damaged or were deleted meanwhile.
 func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly bool) ([]storage.Entry, error) {
 	group, ctx := parallel.WithContext(ctx)
 	group.SetLimit(parallelReads)
+	damage := make([]error, len(entries))
 	for i, listed := range entries {
 		key := listed.Key
 		if keysOnly && !strings.HasPrefix(key.Name, hashedMark) {
@@ -148,7 +150,10 @@ func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly boo
 			if keysOnly {
 				entries[i].Data = nil
 			}
-			if absent(err) {
+			if errors.Is(err, storage.ErrDamaged) && !keysOnly {
+				damage[i] = err
+			}
+			if absent(err) || errors.Is(err, storage.ErrDamaged) {
 				return nil
 			}
 			return err
@@ -157,5 +162,5 @@ func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly boo
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(entries, func(e storage.Entry) bool { return e.Key == storage.Key{} }), nil
+	return slices.DeleteFunc(entries, func(e storage.Entry) bool { return e.Key == storage.Key{} }), stderrors.Join(damage...)
 }

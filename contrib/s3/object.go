@@ -3,8 +3,10 @@ package s3
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
 	"io"
 	"net/url"
@@ -29,6 +31,7 @@ const (
 var (
 	plainSegment  = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{0,99}$`)
 	hashedSegment = regexp.MustCompile(`^_[0-9a-f]{64}$`)
+	laterFormat   = regexp.MustCompile(`^davit-object-([2-9]|[1-9][0-9]+) `)
 	// validETag admits nothing that If-Match reads as a wildcard or a list.
 	validETag = regexp.MustCompile(`^[\w.:+=/-]+$`)
 )
@@ -66,11 +69,15 @@ func (d *Driver) read(ctx context.Context, object string, key storage.Key) (stor
 	}
 	header, data, _ := bytes.Cut(content, []byte("\n"))
 	fields := strings.SplitN(string(header), " ", 3)
+	if laterFormat.Match(header) {
+		return storage.Entry{}, errors.Errorf("the object %q is of a newer format: if no newer davit uses the bucket, it is damaged and can be deleted", object)
+	}
+	garbled := storage.Entry{Version: info.ETag}
 	if len(fields) != 3 || fields[0] != objectFormat || len(content) > maxObjectSize {
-		return storage.Entry{}, errors.Errorf("the object %q is not a davit entry, or is of a newer format", object)
+		return garbled, errors.Wrapf(storage.ErrDamaged, "the object %q is not a davit entry", object)
 	}
 	if key.Name, err = url.PathUnescape(fields[2]); err != nil || d.object(key) != object {
-		return storage.Entry{}, errors.Errorf("the object %q holds another entry than its name says", object)
+		return garbled, errors.Wrapf(storage.ErrDamaged, "the object %q holds another entry than its name says", object)
 	}
 	return storage.Entry{Key: key, Data: data, Version: info.ETag}, checkETag(info.ETag)
 }
@@ -84,7 +91,10 @@ func (d *Driver) put(ctx context.Context, object string, content []byte, etag st
 	} else {
 		options.SetMatchETag(etag)
 	}
-	info, err := d.client.PutObject(ctx, d.bucket, object, bytes.NewReader(content), int64(len(content)), "", hex.EncodeToString(sum[:]), options)
+	// A bucket with Object Lock refuses a put that has no checksum header, and Content-MD5 is the one that all servers know.
+	md5Sum := md5.Sum(content)
+	info, err := d.client.PutObject(ctx, d.bucket, object, bytes.NewReader(content), int64(len(content)),
+		base64.StdEncoding.EncodeToString(md5Sum[:]), hex.EncodeToString(sum[:]), options)
 	if err != nil {
 		return "", err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -100,13 +101,50 @@ func TestConformance(t *testing.T) {
 	require.NoError(t, err)
 	t.Run("plain", func(t *testing.T) {
 		t.Parallel()
-		storagetest.Run(t, open(t, servers.S3(t).URL("team a/eu-1")))
+		storagetest.Run(t, open(t, servers.S3(t).URL("team a/eu-1")), cutShort(t, "team a/eu-1", 0), cutShort(t, "team a/eu-1", 60))
 		assert.Empty(t, objects(t, "team a/eu-1"))
 	})
 	t.Run("encrypted", func(t *testing.T) {
 		t.Parallel()
-		storagetest.Run(t, storage.Encrypted(open(t, servers.S3(t).URL("sealed")), cipher), storagetest.WithListSize(20))
+		storagetest.Run(t, storage.Encrypted(open(t, servers.S3(t).URL("sealed")), cipher), storagetest.WithListSize(20), cutShort(t, "sealed", 90))
 	})
+}
+
+func cutShort(t *testing.T, prefix string, size int64) storagetest.Option {
+	server := servers.S3(t)
+	return storagetest.WithDamage(func(ctx context.Context, key storage.Key) error {
+		name := strings.Join([]string{prefix, key.Bucket, key.Namespace, key.Name}, "/")
+		object, err := server.Client.GetObject(ctx, server.Bucket, name, minio.GetObjectOptions{})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = object.Close() }()
+		_, err = server.Client.PutObject(ctx, server.Bucket, name, io.LimitReader(object, size), size, minio.PutObjectOptions{})
+		return err
+	})
+}
+
+// The server that checks the header is real. The rule that asks for it is Amazon's, for buckets with Object Lock.
+func TestEachPutHasAChecksum(t *testing.T) {
+	t.Parallel()
+	var tamper atomic.Bool
+	d := open(t, proxy(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodPut && r.Header.Get("Content-MD5") == "" {
+			refuse(w, http.StatusBadRequest, "InvalidRequest")
+			return true
+		}
+		if tamper.Load() {
+			r.Header.Set("Content-MD5", "AAAAAAAAAAAAAAAAAAAAAA==")
+		}
+		return false
+	}))
+	version, err := d.Put(t.Context(), storage.Entry{Key: key})
+	require.NoError(t, err)
+	version, err = d.Put(t.Context(), storage.Entry{Key: key, Data: []byte("two"), Version: version})
+	require.NoError(t, err)
+	tamper.Store(true)
+	_, err = d.Put(t.Context(), storage.Entry{Key: key, Data: []byte("three"), Version: version})
+	assert.Error(t, err)
 }
 
 func TestPrefixesAreApart(t *testing.T) {

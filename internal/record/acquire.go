@@ -40,7 +40,7 @@ func (c Claim) finishing(ctx context.Context) (context.Context, context.CancelFu
 // this process's clock, so no two clocks are ever compared. The caller must call Release.
 func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Lock[S], error) {
 	claim.Term = claim.Term.Truncate(time.Millisecond) // as the head states it
-	host, _ := os.Hostname() // only a label
+	host, _ := os.Hostname()                           // only a label
 	me := Holder{
 		Token: randomID(), Name: fmt.Sprintf("%s (pid %d)", host, os.Getpid()),
 		Operation: string(claim.Operation), TermMS: claim.Term.Milliseconds(),
@@ -79,7 +79,7 @@ func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder, claim Clai
 		return nil, context.Cause(ctx)
 	}
 	head := *seen
-	if !head.Exists() {
+	if head.ID == "" {
 		head.ID = randomID()
 	}
 	me.Since = time.Now().UTC().Truncate(time.Second)
@@ -99,9 +99,9 @@ func (s Store[S]) take(ctx context.Context, seen *Head[S], me Holder, claim Clai
 func randomID() string { return strings.ToLower(rand.Text()[:12]) }
 
 type queue struct {
-	claim   Claim
-	giveUp  time.Time
-	holder  string
+	claim  Claim
+	giveUp time.Time
+	holder string
 	// version has been watched for so long, and was last seen at looked.
 	version string
 	watched time.Duration

@@ -117,8 +117,11 @@ func (c *counter) Write(p []byte) (int, error) {
 // Open returns a reader of the blob's contents, which fetches chunks as it needs them. A chunk that is missing
 // or fails its checksum, and contents of another size than recorded, give release.ErrDamaged.
 func (s Store[S]) Open(ctx context.Context, key release.Key, blob Blob) io.Reader {
-	chunks := &chunkReader{left: blob.Chunks, fetch: func(batch []Chunk) ([][]byte, error) { return s.fetch(ctx, key, batch) }}
-	return &blobReader{chunks: chunks, left: blob.Size}
+	return &blobReader{chunks: s.chunkReader(ctx, key, blob), left: blob.Size}
+}
+
+func (s Store[S]) chunkReader(ctx context.Context, key release.Key, blob Blob) *chunkReader {
+	return &chunkReader{left: blob.Chunks, fetch: func(batch []Chunk) ([][]byte, error) { return s.fetch(ctx, key, batch) }}
 }
 
 func (s Store[S]) fetch(ctx context.Context, key release.Key, chunks []Chunk) ([][]byte, error) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
 
@@ -46,23 +47,49 @@ func (l *Lock[S]) nextChunk() string {
 	return name
 }
 
+// chunkName is a chunk's name in its parts.
+type chunkName struct {
+	id              string
+	epoch, sequence int64
+}
+
+func parseChunk(name string) (c chunkName, ok bool) {
+	parts := strings.Split(name, "-")
+	if len(parts) != 3 {
+		return c, false
+	}
+	epoch, badEpoch := strconv.ParseInt(parts[1], 10, 64)
+	sequence, badSequence := strconv.ParseInt(parts[2], 10, 64)
+	return chunkName{parts[0], epoch, sequence}, badEpoch == nil && badSequence == nil
+}
+
+// chunks returns the names of a record's chunks in storage.
+func (s Store[S]) chunks(ctx context.Context, key release.Key) (names []string, err error) {
+	where := s.chunkKey(key, "")
+	entries, err := s.list(ctx, storage.Query{Namespace: where.Namespace, Bucket: where.Bucket, KeysOnly: true})
+	for _, e := range entries {
+		if _, ok := parseChunk(e.Key.Name); ok {
+			names = append(names, e.Key.Name)
+		}
+	}
+	return names, err
+}
+
 // survey looks for chunks that dead holders left. A caller that may not list leaves them to one that may.
-func (l *Lock[S]) survey(ctx context.Context) {
+func (l *Lock[S]) survey(ctx context.Context, knownBare bool) {
 	g := &l.chunks
 	defer close(g.listed)
-	where := l.store.chunkKey(l.key, "")
-	entries, _ := l.store.list(ctx, storage.Query{Namespace: where.Namespace, Bucket: where.Bucket, KeysOnly: true})
+	if knownBare {
+		return
+	}
+	names, _ := l.store.chunks(ctx, l.key)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, e := range entries {
-		parts := strings.Split(e.Key.Name, "-")
-		if len(parts) != 3 {
-			continue
-		}
-		if parts[0] != g.id {
-			g.strays = append(g.strays, e.Key.Name)
-		} else if epoch, err := strconv.ParseInt(parts[1], 10, 64); err == nil && epoch <= g.epoch {
-			g.ours.Insert(e.Key.Name)
+	for _, name := range names {
+		if c, _ := parseChunk(name); c.id != g.id {
+			g.strays = append(g.strays, name)
+		} else if c.epoch <= g.epoch {
+			g.ours.Insert(name)
 		}
 	}
 }
@@ -116,6 +143,12 @@ func (l *Lock[S]) collect(ctx context.Context) error {
 	case <-g.listed:
 	case <-ctx.Done():
 		return errStalled
+	}
+	g.mu.Lock()
+	unconfirmed := len(g.strays) > 0
+	g.mu.Unlock()
+	if unconfirmed {
+		_ = l.swap(ctx, func(*Head[S]) {}) // if it fails, they stay
 	}
 	g.mu.Lock()
 	garbage := g.ours.Difference(sets.New(chunkNames(state)...)).Difference(g.doubted)

@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
 )
 
 // Inventory lists every object that a release may have in the cluster. Each run extends it before its first
@@ -71,13 +72,15 @@ func (inv Inventory) Encode(w io.Writer) error {
 	return json.NewEncoder(w).Encode(wire)
 }
 
-// ReadInventory returns the inventory that the head names, which is empty if there is none.
+// ReadInventory returns the inventory that the head names, which is empty if there is no release.
 func ReadInventory(ctx context.Context, s Store[Release], head *Head[Release]) (Inventory, error) {
 	var wire wireInventory
 	if blob := head.State.Inventory; len(blob.Chunks) > 0 {
 		if err := decode(ctx, s, head.Key, blob, func(d *json.Decoder) error { return d.Decode(&wire) }); err != nil {
 			return Inventory{}, errors.Wrapf(err, "the inventory of release %s", head.Key)
 		}
+	} else if len(head.State.Revisions) > 0 {
+		return Inventory{}, errors.Wrapf(release.ErrDamaged, "release %s has no inventory", head.Key)
 	}
 	inv := Inventory{Entries: make(map[kube.Ref]Entry, len(wire.Entries)), Values: wire.Values, ValueTypes: wire.ValueTypes, ValuesOf: wire.ValuesOf}
 	for _, e := range wire.Entries {

@@ -2,7 +2,6 @@ package record
 
 import (
 	"context"
-	"encoding/json"
 	"sync/atomic"
 	"time"
 
@@ -47,7 +46,7 @@ func (l *Lock[S]) start(sent time.Time) {
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(l.running)
 	l.workers.Go(func() error { l.renew(ctx); return nil })
-	l.workers.Go(func() error { l.survey(ctx); return nil })
+	l.workers.Go(func() error { l.survey(ctx, head.bare); return nil })
 }
 
 // renew goes on through an outage. Each write replaces the holder's own version of the head, so one that succeeds
@@ -159,8 +158,7 @@ func (l *Lock[S]) swap(ctx context.Context, change func(*Head[S])) error {
 // put writes next over the version last seen, and returns when the write that landed was sent.
 // A conflict with a head that still carries our token is an earlier write of ours whose reply was lost.
 func (l *Lock[S]) put(ctx context.Context, next Head[S]) (sent time.Time, err error) {
-	next.Format = next.State.Format()
-	data, err := json.Marshal(next)
+	data, err := next.encode()
 	if err != nil {
 		return sent, err
 	}

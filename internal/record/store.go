@@ -4,9 +4,7 @@
 package record
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	stderrors "errors"
 	"slices"
 	"time"
@@ -18,9 +16,6 @@ import (
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
-
-// encryptedPrefix begins what storage.Encrypted writes.
-const encryptedPrefix = "davit-encrypted-"
 
 // The kinds of record. A kind's heads share the bucket KINDs; a record's chunks are in KIND.NAME.
 const (
@@ -52,8 +47,13 @@ type Head[S State] struct {
 	Lock  *Holder `json:"lock,omitempty"`
 	State S       `json:"state"`
 
-	Key     release.Key `json:"-"`
+	Key release.Key `json:"-"`
+	// Damage is set by Salvage for a head that stands in for one which is damaged or lost.
+	Damage error `json:"-"`
+
 	version string
+	// bare says that the record was found to have neither head nor chunks.
+	bare bool
 }
 
 // Holder describes the run that holds a lock.
@@ -100,9 +100,21 @@ func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error
 
 // Head returns the record's head, or an empty one if there is none.
 func (s Store[S]) Head(ctx context.Context, key release.Key) (*Head[S], error) {
+	head, err := s.read(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return head, nil
+}
+
+// read returns a damaged head as decode does.
+func (s Store[S]) read(ctx context.Context, key release.Key) (*Head[S], error) {
 	e, err := persist(ctx, func() (storage.Entry, error) { return s.Driver.Get(ctx, s.headKey(key)) })
 	if errors.Is(err, storage.ErrNotFound) {
 		return &Head[S]{Key: key}, nil
+	}
+	if errors.Is(err, storage.ErrDamaged) {
+		return &Head[S]{Key: key, version: e.Version}, s.damaged(key, err)
 	}
 	if err != nil {
 		return nil, errors.Wrapf(err, "reading the record of %s %s", s.Kind, key)
@@ -114,11 +126,8 @@ func (s Store[S]) Head(ctx context.Context, key release.Key) (*Head[S], error) {
 // named in the error, so that it hides no other.
 func (s Store[S]) Heads(ctx context.Context, namespace string) ([]*Head[S], error) {
 	entries, err := s.list(ctx, storage.Query{Namespace: namespace, Bucket: s.Kind + "s"})
-	if err != nil {
-		return nil, errors.Wrapf(err, "listing %ss", s.Kind)
-	}
 	var heads []*Head[S]
-	var unread []error
+	unread := []error{errors.Wrapf(err, "listing %ss", s.Kind)}
 	for _, e := range entries {
 		if head, err := s.decode(e); err != nil {
 			unread = append(unread, err)
@@ -141,21 +150,6 @@ func Names(ctx context.Context, driver storage.Driver, kind, namespace string) (
 
 func (s Store[S]) list(ctx context.Context, q storage.Query) ([]storage.Entry, error) {
 	return persist(ctx, func() ([]storage.Entry, error) { return s.Driver.List(ctx, q) })
-}
-
-func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
-	h := &Head[S]{Key: release.Key{Namespace: e.Key.Namespace, Name: e.Key.Name}, version: e.Version}
-	// A newer format may not fit these types, but Unmarshal still fills the fields that do.
-	err := json.Unmarshal(e.Data, h)
-	switch format := h.State.Format(); {
-	case h.Format > format:
-		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, and this version reads up to %d", s.Kind, h.Key, h.Format, format)
-	case bytes.HasPrefix(e.Data, []byte(encryptedPrefix)):
-		return nil, errors.Wrapf(storage.ErrDecrypt, "%s %s is encrypted, and no key was given", s.Kind, h.Key)
-	case err != nil || h.Format < 1 || h.ID == "":
-		return nil, errors.Wrapf(release.ErrDamaged, "the head of %s %s cannot be read", s.Kind, h.Key)
-	}
-	return h, nil
 }
 
 // View calls read with the record's head. A writer may collect a chunk while read is at work, so when read

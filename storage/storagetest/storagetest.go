@@ -25,6 +25,7 @@ type Option func(*options)
 type options struct {
 	namespace, otherNamespace string
 	listSize                  int
+	damages                   []func(context.Context, storage.Key) error
 }
 
 // WithNamespaces names the two namespaces that the checks use, for a driver that needs them to exist.
@@ -42,7 +43,7 @@ func WithListSize(entries int) Option {
 // Run checks d, with one subtest for each part of the contract.
 func Run(t *testing.T, d storage.Driver, opts ...Option) {
 	t.Helper()
-	for _, c := range checks() {
+	for _, c := range checks(opts) {
 		t.Run(c.name, func(t *testing.T) {
 			if err := c.run(t.Context(), d, opts); err != nil {
 				t.Error(err)
@@ -54,7 +55,7 @@ func Run(t *testing.T, d storage.Driver, opts ...Option) {
 // Check is [Run] outside a test. Its error has a line for each part that failed, which starts with the part's name.
 func Check(ctx context.Context, d storage.Driver, opts ...Option) error {
 	var failures []error
-	for _, c := range checks() {
+	for _, c := range checks(opts) {
 		failures = append(failures, errors.Wrap(c.run(ctx, d, opts), c.name))
 	}
 	return stderrors.Join(failures...)
@@ -65,8 +66,16 @@ type check struct {
 	body func(context.Context, *subject) error
 }
 
-func checks() []check {
-	return []check{
+func settle(opts []Option) options {
+	o := options{namespace: "storagetest-a", otherNamespace: "storagetest-b", listSize: 1010}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+func checks(opts []Option) []check {
+	all := []check{
 		{"create", checkCreate},
 		{"replace", checkReplace},
 		{"delete", checkDelete},
@@ -81,17 +90,18 @@ func checks() []check {
 		{"races", everyRound(checkRaces)},
 		{"linearizability", everyRound(checkLinearizability)},
 	}
+	if len(settle(opts).damages) > 0 {
+		all = append(all, check{"damage", checkDamage})
+	}
+	return all
 }
 
 func (c check) run(ctx context.Context, d storage.Driver, opts []Option) error {
 	s := &subject{
-		options: options{namespace: "storagetest-a", otherNamespace: "storagetest-b", listSize: 1010},
+		options: settle(opts),
 		driver:  d,
 		bucket:  "storagetest." + strings.ToLower(rand.Text()[:12]),
 		written: map[storage.Key]bool{},
-	}
-	for _, opt := range opts {
-		opt(&s.options)
 	}
 	if s.namespace == s.otherNamespace || s.listSize < 1 {
 		return errors.New("the checks need two different namespaces and a list size of at least 1")

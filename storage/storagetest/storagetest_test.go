@@ -164,3 +164,34 @@ func TestBadOptions(t *testing.T) {
 		assert.ErrorContains(t, storagetest.Check(t.Context(), storage.Memory(), opt), "the checks need")
 	}
 }
+
+func TestDriversThatMistakeDamageFail(t *testing.T) {
+	for want, c := range map[string]struct {
+		failure error
+		version string
+	}{
+		`want the error "the record is damaged", got: entry not found`: {storage.ErrNotFound, "1"},
+		`want the error "the record is damaged", got: cut short`:       {errors.New("cut short"), "1"},
+		"gave no version":               {storage.ErrDamaged, ""},
+		"List leaves out a sound entry": {storage.ErrDamaged, "1"},
+	} {
+		b := newBroken()
+		var damaged storage.Key
+		b.get = func(ctx context.Context, key storage.Key) (storage.Entry, error) {
+			if key == damaged && key.Name != "" {
+				return storage.Entry{Version: c.version}, c.failure
+			}
+			return b.Driver.Get(ctx, key)
+		}
+		b.list = func(ctx context.Context, q storage.Query) ([]storage.Entry, error) {
+			if damaged.Name != "" {
+				return nil, c.failure
+			}
+			return b.Driver.List(ctx, q)
+		}
+		assert.ErrorContains(t, storagetest.Check(t.Context(), b, storagetest.WithListSize(1), storagetest.WithDamage(func(_ context.Context, key storage.Key) error {
+			damaged = key
+			return nil
+		})), want)
+	}
+}
