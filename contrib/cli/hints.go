@@ -95,7 +95,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(kube.ErrUnreachable), "kubeconfig", "--kubeconfig and --context choose the cluster"},
 		{says("HTTP response to HTTPS client"), "plain-http", "--plain-http reaches a registry without TLS"},
 		{says("unknown authority") && !is(kube.ErrUnreachable), "ca-file", "--ca-file names the authority to trust"},
-		{says("credential") && !is(kube.ErrUnreachable) || says("status code 401") || says("401 Unauthorized"), "creds", "--creds logs in to a registry or repository"},
+		{says("credential") && !is(kube.ErrUnreachable) && !says("credentials were refused") || says("status code 401") || says("401 Unauthorized"), "creds", "--creds logs in to a registry or repository"},
 	} {
 		if h.applies && h.text != "" && (h.flag == "" || has(h.flag)) {
 			f.hints = append(f.hints, h.text)

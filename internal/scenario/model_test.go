@@ -4,9 +4,12 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/pkg/errors"
 	"github.com/stretchr/testify/assert"
@@ -127,7 +130,9 @@ func (m *model) history() []release.Summary {
 
 func (m *model) step() {
 	op := m.operation()
-	switch n := m.random.IntN(12); {
+	switch n := m.random.IntN(13); {
+	case n == 12:
+		m.outage(op, m.random.IntN(2) == 0)
 	case n < 3:
 		m.tally["crash"]++
 		m.crash(m.random.IntN(12), op.call)
@@ -148,6 +153,62 @@ func (m *model) step() {
 		res, err := op.call(m.world)
 		m.judge(op, res, err)
 	}
+}
+
+// outage cuts a run off for longer than its term, just as it sends a write. Alone it goes on as if nothing had happened.
+// If a rival has taken over meanwhile, none of its writes gets through, not even that one.
+func (m *model) outage(op operation, rival bool) {
+	const term = 500 * time.Millisecond
+	cutOff, k := m.with(append(modelOptions(), davit.WithLockTTL(term))...), 1+m.random.Int32N(2)
+	var writes, late atomic.Int32
+	struck, over, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	cutOff.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		r := faults.Describe(req)
+		write := r.Write && !r.Record()
+		if write && writes.Add(1) == k {
+			close(struck)
+		}
+		if writes.Load() >= k {
+			select {
+			case <-req.Context().Done():
+			case <-over:
+			}
+			if err := req.Context().Err(); err != nil {
+				return nil, err
+			}
+			if write {
+				late.Add(1)
+			}
+		}
+		return next.RoundTrip(req)
+	})
+	var res *release.Result
+	var err error
+	go func() {
+		defer close(done)
+		res, err = op.call(cutOff)
+	}()
+	select {
+	case <-done: // it had less to write
+		m.judge(op, res, err)
+		return
+	case <-struck:
+	}
+	if !rival {
+		m.tally["outage"]++
+		time.AfterFunc(term, func() { close(over) })
+		<-done
+		m.judge(op, res, err)
+		return
+	}
+	m.tally["outage with a rival"]++
+	next := m.operation()
+	nextRes, nextErr := next.call(m.world)
+	close(over)
+	<-done
+	assert.ErrorIs(m, err, release.ErrLockLost)
+	assert.Zero(m, late.Load(), "two runs wrote together")
+	m.judge(next, nextRes, nextErr)
 }
 
 // stranger takes a name, from the release if need be, or gives one back.

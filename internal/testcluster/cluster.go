@@ -11,6 +11,7 @@ package testcluster
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/pkg/errors"
 	"k8s.io/client-go/dynamic"
@@ -35,7 +36,10 @@ type Cluster struct {
 // Option changes how a cluster is started.
 type Option func(*options)
 
-type options struct{ bare bool }
+type options struct {
+	bare        bool
+	stopTimeout time.Duration
+}
 
 // WithoutControllers starts only etcd and the API server: no controller manager and no kubelet.
 func WithoutControllers() Option { return func(o *options) { o.bare = true } }

@@ -68,7 +68,7 @@ func (p *controlPlane) startServers(paths programs.Paths, o options) (err error)
 	}
 	etcd.Configure().Set("unsafe-no-fsync", "true").Set("quota-backend-bytes", fmt.Sprint(int64(8<<30)))
 
-	api := &envtest.APIServer{CertDir: p.tether.Dir, StartTimeout: patience}
+	api := &envtest.APIServer{CertDir: p.tether.Dir, StartTimeout: patience, StopTimeout: o.stopTimeout}
 	if api.Path, err = p.tether.Launcher(paths["kube-apiserver"]); err != nil {
 		return err
 	}
