@@ -23,7 +23,7 @@ import (
 	"github.com/davit/davit/upgrade"
 )
 
-var outageLength = flag.Duration("outage", 2*time.Second, "how long the API server is stopped, which is twice the lock's term")
+var outageLength = flag.Duration("outage", 5*time.Second, "how long the API server is stopped, which is twice the lock's term")
 
 // reaching returns an option under which f is called once the run's requests and events have matched the patterns in turn.
 func (w *world) reaching(patterns []string, f func()) upgrade.Option {
