@@ -32,6 +32,8 @@ type role int
 const (
 	// unknown files are named by something other than a kustomization, such as a transformer's configuration.
 	unknown role = iota
+	// configuration tells the transformers which fields to change.
+	configuration
 	yamlFile
 	envFile
 	// content is what a generator copies, byte for byte.
@@ -57,6 +59,7 @@ func (v *view) note(dir string, k *types.Kustomization) error {
 		entries = append(entries, patch.Path, patch.Patch)
 	}
 	assign(yamlFile, entries...)
+	assign(configuration, k.Configurations...)
 	var generators []types.GeneratorArgs
 	for _, generator := range k.ConfigMapGenerator {
 		generators = append(generators, generator.GeneratorArgs)
@@ -102,6 +105,9 @@ func (v *view) check(file string, data []byte) ([]byte, error) {
 		if err := v.countAliases(data); err != nil {
 			return nil, v.invalid(file, err)
 		}
+		if r == configuration {
+			v.vars.configure(data)
+		}
 		return data, nil
 	}
 	if v.kustomizations++; v.kustomizations > maxKustomizations {
@@ -141,6 +147,12 @@ func (v *view) checkYAML(file string, data []byte) ([]byte, error) {
 				return nil, input.Error(v.display(file), root.Line, errors.New("kustomize would ignore this second document: join the two"))
 			}
 		}
+		// Kustomize would fail on a kind that is ciphertext. Package manifest judges the documents that have one.
+		if kind := input.Value(root, "kind"); kind == nil || isKustomization(file) || strings.HasPrefix(kind.Value, "ENC[") {
+			if err := input.CheckDecrypted(v.display(file), root); err != nil {
+				return nil, err
+			}
+		}
 		v.secrets = append(v.secrets, secretValues(root)...)
 	}
 	if v.documents > maxDocuments {
@@ -149,20 +161,26 @@ func (v *view) checkYAML(file string, data []byte) ([]byte, error) {
 	return text, nil
 }
 
-// separateJSON puts --- between the values of a JSON stream. Any other text stays as it is.
+// separateJSON puts --- between the values of a JSON stream, and makes a List of an array of objects. Any other
+// text stays as it is.
 func separateJSON(text []byte) []byte {
-	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+	if content := bytes.TrimSpace(text); len(content) == 0 || (content[0] != '{' && content[0] != '[') {
 		return text
 	}
 	var values [][]byte
 	for decoder := json.NewDecoder(bytes.NewReader(text)); len(values) <= maxDocuments; {
 		var value json.RawMessage
-		if err := decoder.Decode(&value); errors.Is(err, io.EOF) && len(values) > 1 {
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return text
 		}
-		values = append(values, value)
+		// A JSON patch is an array too, but has no kinds.
+		var first [1]struct{ Kind string }
+		if json.Unmarshal(value, &first) == nil && first[0].Kind != "" {
+			value = slices.Concat([]byte(`{"apiVersion": "v1", "kind": "List", "items": `), value, []byte("}"))
+		}
+		values = append(values, input.JSONAsYAML(value))
 	}
 	return bytes.Join(values, []byte("\n---\n"))
 }
@@ -170,6 +188,9 @@ func separateJSON(text []byte) []byte {
 // checkEnv finds what kustomize would misread in an env file.
 func (v *view) checkEnv(file string, data []byte) ([]byte, error) {
 	text, err := input.Text(v.display(file), data)
+	if err == nil {
+		err = input.CheckDecryptedEnv(v.display(file), text)
+	}
 	if err != nil {
 		return nil, err
 	}

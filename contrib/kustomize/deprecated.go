@@ -15,7 +15,7 @@ const (
 )
 
 // modernise says the same without the deprecated fields, for each of which kustomize writes to standard error.
-// Only vars has no other spelling.
+// Only vars has no other spelling, and is dealt with apart.
 //
 // Moving the old kinds of patch to `patches`, as `kustomize edit fix` does, would change when they run and so
 // the result. They go into components instead, which run in order just before k's own transformers. The
@@ -54,7 +54,7 @@ func modernise(k *types.Kustomization) map[string]*types.Kustomization {
 	return components
 }
 
-// transformer configures one of kustomize's built-in patch transformers.
+// transformer configures one of kustomize's built-in transformers.
 type transformer struct {
 	APIVersion string                      `json:"apiVersion"`
 	Kind       string                      `json:"kind"`
@@ -63,6 +63,8 @@ type transformer struct {
 	Target     *types.Selector             `json:"target,omitempty"`
 	Path       string                      `json:"path,omitempty"`
 	JSONOp     string                      `json:"jsonOp,omitempty"`
+
+	Replacements []types.Replacement `json:"replacements,omitempty"`
 }
 
 func (t transformer) inline(index int) string {

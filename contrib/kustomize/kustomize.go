@@ -109,7 +109,7 @@ func build(ctx context.Context, v *view) (resources []*resource.Resource, err er
 	if err != nil {
 		return nil, errors.WithStack(err)
 	}
-	return result.Resources(), nil
+	return v.resolveVars(result.Resources())
 }
 
 func (s source) convert(res *resource.Resource, keepOrigin bool) ([]manifest.Object, error) {

@@ -57,7 +57,7 @@ func requireSameAsKubectl(t *testing.T, top, dir string) {
 }
 
 func TestSameAsKubectl(t *testing.T) {
-	for _, dir := range []string{"base", "overlay", "legacy"} {
+	for _, dir := range []string{"base", "overlay", "legacy", "vars", "vars/base"} {
 		t.Run(dir, func(t *testing.T) {
 			t.Parallel()
 			requireSameAsKubectl(t, "testdata", dir)
@@ -93,6 +93,10 @@ func TestDeprecationsAreWarningsAndNotPrinted(t *testing.T) {
 	for _, field := range []string{"bases", "commonLabels", "imageTags", "patchesStrategicMerge", "patchesJson6902"} {
 		assert.Contains(t, warnings, "testdata/legacy/kustomization.yaml: '"+field+"' is deprecated")
 	}
+	warnings = strings.Join(render(t, kustomize.Path("testdata/vars")).Warnings, "\n")
+	for _, want := range []string{"'vars' is deprecated", `base/kustomization.yaml: the var "UNUSED" replaces nothing`, `"PORTS" replaces nothing`} {
+		assert.Contains(t, warnings, want)
+	}
 	// What follows the prefix is a folder here, so nothing is fetched.
 	b := render(t, inMemory(map[string]string{"kustomization.yaml": "resources: ['git::a']", "a/kustomization.yaml": "resources: []"}))
 	assert.Equal(t, []string{"kustomization.yaml: the prefix git:: of a URL is deprecated and has no effect: remove it"}, b.Warnings)
@@ -121,9 +125,19 @@ func TestSavedFormsReadAsTheCleanFile(t *testing.T) {
 		"CR":          strings.ReplaceAll(clean["a.yaml"], "\n", "\r"),
 		"joined":      strings.Replace(clean["a.yaml"], "---", "\uFEFF---", 1),
 		"JSON stream": fmt.Sprintf(object+object, "a", "b"),
+		"JSON array":  fmt.Sprintf("["+object+","+object+"]", "a", "b"),
 	} {
 		assert.Equal(t, want, contents(t, inMemory(map[string]string{"kustomization.yaml": clean["kustomization.yaml"], "a.yaml": text})), name)
 	}
+}
+
+func TestEscapedSlashesInJSON(t *testing.T) {
+	got := contents(t, inMemory(map[string]string{
+		"kustomization.yaml": "resources: [a.json]\npatches: [{path: patch.json, target: {name: a}}]",
+		"a.json":             `[{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "\/", "b": "\\/"}}]`,
+		"patch.json":         `[{"op": "add", "path": "\/data\/c", "value": "\/\/"}]`,
+	}))
+	assert.Equal(t, map[string]any{"a": "/", "b": `\/`, "c": "//"}, got[0]["data"])
 }
 
 func TestGeneratorsDecodeEnvFilesAndCopyOthers(t *testing.T) {
@@ -163,6 +177,7 @@ func TestOriginAnnotationsStayIfAskedFor(t *testing.T) {
 
 func TestBadInput(t *testing.T) {
 	const secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: hunter2}\n"
+	const ciphertext = "ENC[AES256_GCM,data:hunter2,type:str]"
 	for name, c := range map[string]struct{ kustomization, file, want string }{
 		"unknown field":   {"resource: [a.yaml]", "", `kustomization.yaml: invalid Kustomization: json: unknown field "resource"`},
 		"empty":           {"", "", "is empty"},
@@ -184,6 +199,12 @@ func TestBadInput(t *testing.T) {
 		"patch of no one": {"patches: [{path: a.yaml}]", secret, "no matches"},
 		"old patch":       {"patchesStrategicMerge: [a.yaml]", secret, "no matches"},
 		"broken patch":    {"patches: [{patch: 'stringData: {k: hunter2}'}]", "", "unable to parse"},
+		"var of no one":   {"vars: [{name: A, objref: {apiVersion: v1, kind: Secret, name: s}}]", "", `kustomization.yaml: the var "A": its objref matches 0 objects`},
+		"var of no field": {"resources: [a.yaml]\nvars: [{name: A, objref: {apiVersion: v1, kind: Secret, name: s}, fieldref: {fieldPath: x}}]", secret, "Secret/s has no field x"},
+		"var twice":       {"vars: [{name: A}, {name: A}]", "", `the var "A" is declared twice`},
+		"SOPS env file":   {"secretGenerator: [{name: s, envs: [a.yaml]}]", "k=" + ciphertext, "a.yaml: the file is encrypted with SOPS"},
+		"SOPS resource":   {"resources: [a.yaml]", secret + "sops:\n  mac: " + ciphertext, "a.yaml: the manifest is encrypted with SOPS"},
+		"SOPS throughout": {"resources: [a.yaml]", "kind: " + ciphertext + "\nsops:\n  mac: " + ciphertext, "a.yaml: the file is encrypted with SOPS"},
 		"wrong shape":     {"resources: [a.yaml]\npatches: [{target: {kind: Secret}, patch: '{kind: Secret, metadata: {name: s}, stringData: {k: {a: b}}}'}]", secret, "kind"},
 	} {
 		t.Run(name, func(t *testing.T) {

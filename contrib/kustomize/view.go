@@ -30,6 +30,7 @@ type view struct {
 	kustomizations, documents int
 	// components are the kustomizations that exist only in this view, by folder.
 	components map[string][]byte
+	vars       vars
 
 	keepOrigins, customSchema bool
 	secrets, warnings         []string
@@ -128,6 +129,9 @@ func (v *view) rewrite(file string, data []byte) ([]byte, error) {
 	}
 	dir := filepath.Dir(file)
 	if err := v.note(dir, &k); err != nil {
+		return nil, err
+	}
+	if err := v.vars.take(file, &k); err != nil {
 		return nil, err
 	}
 	asked := slices.Contains(k.BuildMetadata, types.OriginAnnotations)

@@ -3,9 +3,11 @@ package input
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"io"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
@@ -45,6 +47,14 @@ func (b *Budget) Documents(name string, text []byte) ([]*yaml.Node, error) {
 		}
 		roots = append(roots, root)
 	}
+}
+
+// JSONAsYAML returns JSON without the escape \/, which the YAML parser lacks. Any other text stays as it is.
+func JSONAsYAML(text []byte) []byte {
+	if !bytes.Contains(text, []byte(`\/`)) || !json.Valid(text) {
+		return text
+	}
+	return []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(text)))
 }
 
 // syntaxError has the manifest reader describe a fault, since it gives the true line and a remedy, and quotes nothing.

@@ -1,0 +1,3 @@
+varReference:
+- {group: example.com, kind: Service, path: spec/hosts}
+- {kind: Deployment, path: spec/template/spec/containers/args}
