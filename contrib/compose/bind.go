@@ -38,6 +38,7 @@ func (s service) mountBind(pod *corev1.PodSpec, at corev1.VolumeMount, source st
 	if len(b.items) == 0 {
 		s.warn("volumes", "%s holds no file of the project, so it becomes the empty claim %s", source, name)
 		s.mountClaim(pod, at, s.addClaim(name, owner))
+		makeWritable(pod, at)
 		return
 	}
 	if !at.ReadOnly {

@@ -136,13 +136,19 @@ func TestVariablesAreExplicitAndNothingIsLogged(t *testing.T) {
 	t.Cleanup(func() { logrus.SetOutput(os.Stderr) })
 	t.Setenv("PROCESS", "leaked")
 	b := render(t, compose.Path(files{
-		"compose.yaml": "version: '3'\ninclude: [more.yaml]\n" + app + `    tty: "on"
-    environment: ["A=$PROCESS", "B=${GIVEN}", "C=${X-d} ${X} ${Y:-${Z}}", "D=${FILE}", "E=$$X", PROCESS]`,
+		"compose.yaml": "version: '3'\ninclude: [more.yaml, db/compose.yaml]\n" + app + `    tty: "on"
+    environment: ["A=$PROCESS", "B=${GIVEN}", "C=${X-d} ${X} ${Y:-${Z}}", "D=${FILE}", "E=$$X", "F=${GONE-d}", "G=$BOTH", PROCESS]`,
 		"compose.override.yaml": "---\nservices: {app: {tty: !reset null}}\n---\n",
 		"more.yaml":             "version: '3'\nservices: {more: {image: b}}",
-		".env":                  "GIVEN=file\nFILE=a$NOPE${GIVEN}",
+		".env":                  "GIVEN=file\nFILE=a$NOPE${GIVEN}\nQUOTED='${A}'\nBOTH=\"$A${A}\\$A${A-d}$QUOTED\"",
+		"db/compose.yaml":       "include: [deep/compose.yaml]\nservices: {db: {image: 'db:$TAG', environment: {GONE: '${GONE-d}'}}}",
+		"db/.env":               "TAG=1$GONE",
+		"db/deep/compose.yaml":  "services: {deep: {image: 'deep:$DEEP'}}",
+		"db/deep/.env":          "DEEP=${LOST}$TAG",
 	}.write(t), compose.WithEnvironment([]string{"GIVEN=given"})))
-	assert.Equal(t, map[string]string{"A": "", "B": "given", "C": "d  ", "D": "agiven", "E": "$X"}, environment(t, b))
+	assert.Equal(t, map[string]string{"A": "", "B": "given", "C": "d  ", "D": "agiven", "E": "$X", "F": "d", "G": "$Ad${A}"}, environment(t, b))
+	assert.Equal(t, "d", pod(t, b, "Deployment/db").Containers[0].Env[0].Value)
+	assert.Equal(t, "deep:1", pod(t, b, "Deployment/deep").Containers[0].Image)
 	assert.Contains(t, b.Warnings, "the variable PROCESS is not set and is read as empty: set it in .env")
 	assert.Contains(t, strings.Join(b.Warnings, "\n"), ".env: a value holds a $")
 	assert.Empty(t, logged.String())
@@ -274,6 +280,8 @@ func TestBadInput(t *testing.T) {
 		{app + "    labels: {since: 2024-01-31}", "", `labels: "since" is read as a number or a date`},
 		{app + "    scale: 4294967297", "", "4294967297 is out of range"},
 		{app + "    env_file: .env", "hunter2é=", "cannot be a key of a Secret"},
+		{app + "    env_file: .env", "A=ENC[AES256_GCM,data:hunter2,type:str]\nsops_version=3.9.0", ".env: the file is encrypted with SOPS"},
+		{app + "sops:\n  mac: ENC[AES256_GCM,data:hunter2,type:str]", "", "compose.yaml: the file is encrypted with SOPS"},
 		{"- a", "", "compose.yaml:1: this is no Compose file"},
 		{app + "    env_file: gone.env", "", "gone.env: no such file"},
 		{app + "    secrets: [s]\nsecrets: {s: {environment: S}}", "", "the variable S is not set"},

@@ -2,19 +2,15 @@ package compose
 
 import (
 	"cmp"
-	"io/fs"
 	"maps"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/compose-spec/compose-go/v2/types"
-	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 func (s service) container() corev1.Container {
@@ -58,39 +54,6 @@ func literals(words []string) []string {
 	return out
 }
 
-// setEnvironment puts the variables of env files, where people keep passwords, into a Secret.
-func (s service) setEnvironment(container *corev1.Container) {
-	fromFiles := map[string]string{}
-	for _, file := range s.config.EnvFiles {
-		err := s.variables.readFile(resolve(s.dir, file.Path), file.Format, fromFiles, s.Environment)
-		if err != nil && (bool(file.Required) || !errors.Is(err, fs.ErrNotExist)) {
-			s.fail("env_file", "%v", err)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.config.Environment)) {
-		// The loader has looked up the names without a value; those that are left are unset.
-		if value := s.config.Environment[name]; value != nil {
-			container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: literal(*value)})
-		}
-		delete(fromFiles, name)
-	}
-	name := objectName(s.config.Name + "-env")
-	if len(fromFiles) == 0 || !s.reserve("env_file", "Secret", name, "the env files of "+s.config.Name) {
-		return
-	}
-	secret := &corev1.Secret{ObjectMeta: s.meta(name), Data: map[string][]byte{}}
-	for _, key := range slices.Sorted(maps.Keys(fromFiles)) {
-		if len(validation.IsConfigMapKey(key)) > 0 {
-			// The name is left out: it is often a line of a value that lacks its quotes.
-			s.fail("env_file", "a variable's name cannot be a key of a Secret: use letters, digits and _, and put a value of several lines in quotes")
-			return
-		}
-		secret.Data[key] = []byte(fromFiles[key])
-	}
-	s.add(secret)
-	container.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
-}
-
 func (s service) pullPolicy() corev1.PullPolicy {
 	switch policy := s.config.PullPolicy; policy {
 	case "":
@@ -124,10 +87,16 @@ func (s service) resources() corev1.ResourceRequirements {
 		return out
 	}
 	r := s.deploy().Resources
-	return corev1.ResourceRequirements{
-		Limits:   list(r.Limits, s.config.CPUS, s.config.MemLimit),
-		Requests: list(r.Reservations, 0, s.config.MemReservation),
+	limits, requests := list(r.Limits, s.config.CPUS, s.config.MemLimit), list(r.Reservations, 0, s.config.MemReservation)
+	// A limit reserves nothing in Compose. Kubernetes would copy it into a request that is missing.
+	all := corev1.ResourceList{}
+	for name := range limits {
+		all[name] = resource.Quantity{}
 	}
+	if maps.Copy(all, requests); len(all) == 0 {
+		return corev1.ResourceRequirements{}
+	}
+	return corev1.ResourceRequirements{Limits: limits, Requests: all}
 }
 
 // probe returns the health check as a readiness probe: Compose does not restart an unhealthy container either.

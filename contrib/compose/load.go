@@ -10,6 +10,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/interpolation"
 	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/schema"
+	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/tree"
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/compose-spec/compose-go/v2/validation"
@@ -31,13 +32,15 @@ type project struct {
 	names     map[string]bool
 	budget    *input.Budget
 	variables variables
+	// blank are the unset variables that the env files of included files refer to.
+	blank map[string]bool
 	// ignored are the keys, each as its path, that the conversion does not read.
 	ignored  [][]string
 	warnings []string
 }
 
 func load(ctx context.Context, s *source, files []string, release string) (*project, error) {
-	p := &project{dir: filepath.Dir(files[0]), extended: map[string][]syntax{}, names: map[string]bool{}, budget: newBudget()}
+	p := &project{dir: filepath.Dir(files[0]), extended: map[string][]syntax{}, names: map[string]bool{}, blank: map[string]bool{}, budget: newBudget()}
 	p.variables = newVariables(p.budget, func(text string) { p.warnings = append(p.warnings, text) })
 	given, env := types.NewMapping(s.environ), types.Mapping{}
 	if err := p.variables.readOptional(resolve(p.dir, ".env"), env, given); err != nil {
@@ -87,10 +90,24 @@ func (p *project) parse(ctx context.Context, details types.ConfigDetails, name s
 		o.SkipValidation, o.SkipNormalization, o.SkipResolveEnvironment, o.SkipResolveLabels = true, true, true, true
 		// Resolving would make a relative bind look like an absolute one.
 		o.ResolvePaths = false
-		o.Interpolate.Substitute = p.variables.substitute
+		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
+			return p.variables.substitute(text, func(name string) (string, bool) {
+				value, set := lookup(name)
+				return value, set && !p.blank[name]
+			})
+		}
 		o.Interpolate.TypeCastMapping = quietCasts(o.Interpolate.TypeCastMapping)
 	}}
-	model, err := loader.LoadModelWithContext(ctx, details, options...)
+	// compose-go reads the env files of included files by itself, and would log each variable that they find unset.
+	// So it is told that those are empty, wherever that changes nothing.
+	quiet := details
+	quiet.Environment = details.Environment.Clone()
+	for name := range p.blank {
+		if p.blank[name] = !p.variables.telling[name]; p.blank[name] {
+			quiet.Environment[name] = ""
+		}
+	}
+	model, err := loader.LoadModelWithContext(ctx, quiet, options...)
 	if err != nil {
 		return errors.WithStack(err)
 	}

@@ -28,6 +28,9 @@ type survey struct {
 }
 
 func (s survey) document(doc syntax) error {
+	if err := input.CheckDecrypted(doc.name, doc.root); err != nil {
+		return err
+	}
 	s.files = append(s.files, doc)
 	s.including = append(slices.Clip(s.including), filepath.Clean(doc.name))
 	if err := s.expand(doc.root); err != nil {
@@ -58,6 +61,10 @@ func (s survey) expand(n *yaml.Node) error {
 		return s.budget.Spend(len(s.env[n.Value]), 0)
 	}
 	for i := 0; i < len(n.Content) && s.budget.Err() == nil; i++ {
+		// A variable is passed on, if it is set, by its name in a list, or as the source of a secret or a config.
+		if n.Kind == yaml.SequenceNode || (i%2 == 1 && n.Content[i-1].Value == "environment") {
+			s.variables.telling[input.Resolve(n.Content[i]).Value] = true
+		}
 		_ = s.expand(n.Content[i])
 	}
 	return s.budget.Err()
@@ -94,10 +101,15 @@ func (s survey) include(from string, item *yaml.Node) error {
 	if len(envFiles) == 0 {
 		envFiles = []string{filepath.Join(inner.dir, ".env")}
 	}
+	noting := s.variables
+	noting.blank = s.blank
 	for _, name := range envFiles {
-		if err := s.variables.readOptional(name, inner.env, s.env); err != nil {
+		if err := noting.readOptional(name, inner.env, s.env); err != nil {
 			return err
 		}
+	}
+	for name := range inner.env {
+		s.variables.telling[name] = true
 	}
 	// Each included file gets a copy of the variables.
 	const variableBytes = 64

@@ -42,6 +42,7 @@ func givenDocuments(name string, data []byte, budget *input.Budget) ([]byte, []s
 }
 
 func parseDocuments(name string, text []byte, budget *input.Budget) ([]byte, []syntax, error) {
+	text = input.JSONAsYAML(text)
 	roots, err := budget.Documents(name, text)
 	var docs []syntax
 	for _, root := range roots {

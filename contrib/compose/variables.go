@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,10 +26,13 @@ type variables struct {
 	reference *regexp.Regexp
 	budget    *input.Budget
 	warn      func(string)
+	// telling collects the variables for which unset and empty may differ. blank, unless it is nil, collects those
+	// that an env file finds unset.
+	telling, blank map[string]bool
 }
 
 func newVariables(budget *input.Budget, warn func(string)) variables {
-	return variables{reference: regexp.MustCompile(`\$\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`), budget: budget, warn: warn}
+	return variables{reference: regexp.MustCompile(`\$\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`), budget: budget, warn: warn, telling: map[string]bool{}}
 }
 
 func (v variables) unset(name string) {
@@ -86,22 +90,22 @@ func (v variables) readOptional(name string, into, outer map[string]string) erro
 // readFile adds the variables in an env file to into. References look at outer first.
 func (v variables) readFile(name, format string, into, outer map[string]string) error {
 	text, err := readText(name, v.budget)
+	if err == nil {
+		err = input.CheckDecryptedEnv(name, text)
+	}
 	if err != nil {
 		return err
 	}
 	before := len(into)
 	if format == "raw" {
 		readRaw(string(text), into, v.counted(types.Mapping(outer).Resolve))
-	} else if err = v.scan(string(text)); err == nil {
+	} else if v.scan(string(text)) == nil {
 		err = v.parse(name, text, format, into, outer)
 	}
-	switch {
-	case v.budget.Spend(0, len(into)-before) != nil:
+	if v.budget.Spend(0, len(into)-before) != nil {
 		return input.Error(name, 0, v.budget.Err())
-	case err != nil:
-		return input.Error(name, faultyLine(string(text), err), explain(err))
 	}
-	return nil
+	return err
 }
 
 // readRaw takes each value as it stands. A bare name passes on the outer variable.
@@ -117,28 +121,48 @@ func readRaw(text string, into map[string]string, outer func(string) (string, bo
 	}
 }
 
+// plainMark ends the name in a reference for which an unset variable is empty, while compose-go reads an env file.
+const plainMark = "_davitPlain"
+
 func (v variables) parse(name string, text []byte, format string, into, outer map[string]string) error {
-	plain := map[string]bool{}
-	for _, ref := range v.reference.FindAll(text, -1) {
-		plain[string(bytes.Trim(ref, "${}"))] = true
-	}
-	// These forms tell unset from empty, so their variables must stay unset.
+	// These forms tell unset from empty. A lookup cannot tell them from plain references, unless those are marked.
+	telling := map[string]bool{}
 	for _, match := range regexp.MustCompile(`\$\{(\w+)[-+?]`).FindAllSubmatch(text, -1) {
-		delete(plain, string(match[1]))
+		telling[string(match[1])], v.telling[string(match[1])] = true, true
 	}
+	plain := map[string]bool{}
+	text = regexp.MustCompile(`\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`).ReplaceAllFunc(text, func(ref []byte) []byte {
+		key := bytes.Trim(ref, "${}")
+		if telling[string(key)] {
+			ref = bytes.Replace(ref, key, slices.Concat(key, []byte(plainMark)), 1)
+		}
+		plain[string(bytes.Trim(ref, "${}"))] = true
+		return ref
+	})
 	warned := false
-	return errors.WithStack(dotenv.ParseWithFormat(bytes.NewReader(text), "", into, v.counted(func(key string) (string, bool) {
+	err := dotenv.ParseWithFormat(bytes.NewReader(text), "", into, v.counted(func(asked string) (string, bool) {
+		key := strings.TrimSuffix(asked, plainMark)
 		if value, ok := outer[key]; ok {
 			return value, true
 		}
 		value, ok := into[key]
-		if !ok && plain[key] && !warned {
+		if !ok && plain[asked] && v.blank != nil {
+			v.blank[key] = true
+		}
+		if !ok && plain[asked] && !warned {
 			// The name is left out: it is often the rest of a password.
 			v.warn(name + ": a value holds a $ and a variable that is not set, which is read as empty: set it, or use single quotes")
 			warned = true
 		}
-		return value, ok || plain[key]
-	}), format))
+		return value, ok || plain[asked]
+	}), format)
+	for key, value := range into { // a reference that was quoted or escaped is text
+		into[key] = strings.ReplaceAll(value, plainMark, "")
+	}
+	if err != nil {
+		return input.Error(name, faultyLine(string(text), err), explain(err))
+	}
+	return nil
 }
 
 // faultyLine returns the line of an env file that an error of compose-go is about, or 0.

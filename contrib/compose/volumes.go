@@ -40,6 +40,7 @@ func (s service) mountAll(pod *corev1.PodSpec) {
 				s.mountClaim(pod, at, s.externalName("volumes", config.Name))
 			} else {
 				s.mountClaim(pod, at, s.addClaim(objectName(v.Source), "the volume "+v.Source))
+				makeWritable(pod, at)
 			}
 		}
 	}
@@ -98,6 +99,19 @@ func (s service) mountClaim(pod *corev1.PodSpec, at corev1.VolumeMount, name str
 	}
 	if s.claimUsers[name] += s.config.GetScale(); s.claimUsers[name] > 1 || s.deploy().Mode == "global" {
 		s.warn("volumes", "several pods mount the claim %s: they must share a node, unless it is made ReadWriteMany", name)
+	}
+}
+
+// makeWritable lets a container that does not run as root write to a new claim, which belongs to root.
+func makeWritable(pod *corev1.PodSpec, at corev1.VolumeMount) {
+	user := pod.Containers[0].SecurityContext
+	if at.ReadOnly || user == nil || (user.RunAsUser != nil && *user.RunAsUser == 0) {
+		return
+	}
+	if group := cmp.Or(user.RunAsGroup, user.RunAsUser); group != nil {
+		pod.SecurityContext = cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
+		// Otherwise each start would go through all files again, and undo the modes that a database has given them.
+		pod.SecurityContext.FSGroup, pod.SecurityContext.FSGroupChangePolicy = group, new(corev1.FSGroupChangeOnRootMismatch)
 	}
 }
 

@@ -42,7 +42,7 @@ func (s service) addWorkload() {
 	}
 	s.checkRestart()
 	uses := func(kind func(corev1.Volume) bool) bool { return slices.ContainsFunc(template.Spec.Volumes, kind) }
-	if len(template.Spec.Containers[0].EnvFrom) > 0 || uses(func(v corev1.Volume) bool { return v.ConfigMap != nil || v.Secret != nil }) {
+	if readsSecret(template.Spec.Containers[0]) || uses(func(v corev1.Volume) bool { return v.ConfigMap != nil || v.Secret != nil }) {
 		meta.Annotations[manifest.AnnotationRestartOnConfig] = "true"
 	}
 	selector := &metav1.LabelSelector{MatchLabels: s.selector()}

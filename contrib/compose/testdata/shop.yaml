@@ -119,7 +119,7 @@ spec:
         env: [{name: DB, value: "db:5432"}, {name: TAG, value: "1.10"}]
         envFrom: [{secretRef: {name: web-env}}]
         ports: [{containerPort: 80, protocol: TCP}, {containerPort: 53, protocol: UDP}]
-        resources: {limits: {cpu: 100m, memory: 64Mi}}
+        resources: {limits: {cpu: 100m, memory: 64Mi}, requests: {cpu: "0", memory: "0"}}
         securityContext: {runAsUser: 1000, runAsGroup: 2000, readOnlyRootFilesystem: true, capabilities: {drop: [NET_RAW]}}
         volumeMounts: [{name: volume-0, mountPath: /srv, readOnly: true}, {name: volume-1, mountPath: /tmp}]
       volumes:
