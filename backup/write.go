@@ -16,7 +16,6 @@ import (
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
-	"github.com/davit/davit/storage"
 )
 
 // writer is one call that changes a backup.
@@ -70,8 +69,7 @@ func (w *writer) commit(ctx context.Context, next state) error {
 	if err := checkLimits(next.Count, next.size()); err != nil {
 		return err
 	}
-	const roomForLock = 16 << 10
-	if encoded, err := json.Marshal(next); err != nil || len(encoded) > storage.MaxEntrySize-roomForLock {
+	if encoded, err := json.Marshal(next); err != nil || len(encoded) > record.MaxState {
 		return engine.Invalid("its releases and annotations do not fit in its head: split it into several backups")
 	}
 	if err := context.Cause(ctx); err != nil || w.lock == nil {

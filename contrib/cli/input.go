@@ -6,14 +6,14 @@ import (
 	"os"
 
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/contrib/internal/limit"
 )
 
 const (
 	// stream is the file name that stands for the standard input or output.
 	stream    = "-"
 	stdinName = "<stdin>"
-	// maxInputBytes is the limit of package manifest, which here bounds what is read before it gets to check.
-	maxInputBytes = 128 << 20
 )
 
 // input opens a file, or the standard input, until the session ends. Stopping the command ends a read of it.
@@ -38,7 +38,7 @@ func (s *session) read(path string) (name string, data []byte, _ error) {
 	if err != nil {
 		return name, nil, err
 	}
-	data, err = readAll(in, maxInputBytes)
+	data, err = readAll(in, limit.Bytes)
 	return name, data, errors.WithMessage(err, name)
 }
 
@@ -68,20 +68,20 @@ func readOnce(path string) bool {
 	return path == stream || err == nil && !info.IsDir() && !info.Mode().IsRegular()
 }
 
-func readFile(path string, limit int64) ([]byte, error) {
+func readFile(path string, most int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, errors.WithStack(err)
 	}
 	defer func() { _ = f.Close() }()
-	data, err := readAll(f, limit)
+	data, err := readAll(f, most)
 	return data, errors.WithMessage(err, path)
 }
 
-func readAll(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if int64(len(data)) > limit {
-		return nil, errors.Errorf("it is over the limit of %d MiB", limit>>20)
+func readAll(r io.Reader, most int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, most+1))
+	if int64(len(data)) > most {
+		return nil, errors.Errorf("it is over the limit of %d MiB", most>>20)
 	}
 	return data, errors.WithStack(err)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/davit/davit/contrib/compose"
 	"github.com/davit/davit/contrib/helm"
+	"github.com/davit/davit/contrib/internal/limit"
 	"github.com/davit/davit/contrib/kustomize"
 	"github.com/davit/davit/contrib/timoni"
 	"github.com/davit/davit/manifest"
@@ -23,9 +24,6 @@ import (
 const sourceHelp = `SOURCE is a file or folder of manifests, - for the standard input, or a Helm chart,
 Timoni module, kustomization or Compose file. They are told apart by their files, or
 at oci://HOST/NAME by their media type. With --repo, SOURCE is a chart's name.`
-
-// maxComposeBytes is the limit of package compose.
-const maxComposeBytes = 1 << 20
 
 // sourceKind is a kind of source, as messages name it.
 type sourceKind string
@@ -110,7 +108,7 @@ func (f *sourceFlags) prepareAccess(s *session) error {
 	if f.caFile == "" {
 		return nil
 	}
-	pem, err := readFile(f.caFile, maxInputBytes)
+	pem, err := readFile(f.caFile, limit.Bytes)
 	if err != nil {
 		return errors.WithMessage(err, "--ca-file")
 	}
@@ -161,7 +159,7 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 
 // readPipe reads a source that has no file name to go by, and tells its kind by its text.
 func (f *sourceFlags) readPipe(s *session, location string) (_ sourceKind, err error) {
-	if f.pipeName, f.piped, err = s.read(location); err != nil || len(f.piped) > maxComposeBytes {
+	if f.pipeName, f.piped, err = s.read(location); err != nil || len(f.piped) > limit.ComposeBytes {
 		return kindManifests, err
 	}
 	if top, err := manifest.ParseValues(f.pipeName, f.piped); err == nil && top["kind"] == nil && (top["services"] != nil || top["include"] != nil) {

@@ -13,6 +13,9 @@ import (
 	"github.com/davit/davit/storage"
 )
 
+// MaxState bounds the JSON of a head's state. The rest of the entry is left for the lock.
+const MaxState = storage.MaxEntrySize - 16<<10
+
 // headTimeout bounds one request about a head, and is how long a write of the head outlasts its context.
 const headTimeout = 15 * time.Second
 
