@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -17,7 +18,11 @@ import (
 func (s service) setEnvironment(container *corev1.Container) {
 	fromFiles := map[string]string{}
 	for _, file := range s.config.EnvFiles {
-		err := s.variables.readFile(resolve(s.dir, file.Path), file.Format, fromFiles, s.Environment)
+		path := resolve(s.dir, file.Path)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			s.warn("env_file", "%s is empty", file.Path) // as a failed export leaves it
+		}
+		err := s.variables.readFile(path, file.Format, fromFiles, s.Environment)
 		if err != nil && (bool(file.Required) || !errors.Is(err, fs.ErrNotExist)) {
 			s.fail("env_file", "%v", err)
 		}

@@ -98,3 +98,9 @@ func TestJSONWithEscapedSlashes(t *testing.T) {
 	b := render(t, compose.YAML("compose.json", []byte(`{"services": {"app": {"image": "library\/a"}}}`)))
 	assert.Equal(t, "library/a", pod(t, b, "Deployment/app").Containers[0].Image)
 }
+
+func TestEmptyEnvFileIsAWarning(t *testing.T) {
+	b := render(t, compose.Path(files{"compose.yaml": app + "    env_file: a.env", "a.env": ""}.write(t)))
+	require.Len(t, b.Warnings, 1)
+	assert.Contains(t, b.Warnings[0], "a.env is empty")
+}

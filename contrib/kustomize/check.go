@@ -3,7 +3,9 @@ package kustomize
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"path/filepath"
 	"regexp"
@@ -94,7 +96,11 @@ func (v *view) check(file string, data []byte) ([]byte, error) {
 	if err := v.budget.Spend(len(data), 0); err != nil {
 		return nil, v.invalid(file, err)
 	}
-	switch r := v.roles[file]; {
+	r := v.roles[file]
+	if (r == envFile || r == yamlFile) && len(bytes.TrimSpace(data)) == 0 {
+		v.warn(file, "the file is empty") // as a failed export leaves it
+	}
+	switch {
 	case r == content:
 		return data, nil
 	case r == envFile:
@@ -194,10 +200,11 @@ func (v *view) checkEnv(file string, data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	number := 0
+	shellWouldTrim := regexp.MustCompile(`^".*"$|^'.*'$|\s#|\s$`)
+	number, doubtful := 0, 0
 	for line := range strings.Lines(string(text)) {
 		number++
-		key, _, _ := strings.Cut(strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t"), "=")
+		key, value, _ := strings.Cut(strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t"), "=")
 		switch {
 		case len(line) >= bufio.MaxScanTokenSize:
 			err = errors.New("kustomize would drop this line of over 64 KiB, and all after it: put the value in a file of its own, under files")
@@ -206,11 +213,17 @@ func (v *view) checkEnv(file string, data []byte) ([]byte, error) {
 			// The name is left out: it is often a line of a value.
 			err = errors.New("a variable's name is malformed: write NAME=value on one line, without export or spaces")
 		default:
-			err = v.budget.Spend(0, 2)
+			if err = v.budget.Spend(0, 2); shellWouldTrim.MatchString(value) {
+				doubtful = cmp.Or(doubtful, number)
+			}
 		}
 		if err != nil {
 			return nil, input.Error(v.display(file), number, err)
 		}
+	}
+	if doubtful > 0 {
+		v.warn(file, fmt.Sprintf("kustomize keeps quotes, a # comment and spaces at the end as part of a value, first on line %d: "+
+			"remove them unless they are meant", doubtful))
 	}
 	return text, nil
 }

@@ -150,6 +150,18 @@ func TestGeneratorsDecodeEnvFilesAndCopyOthers(t *testing.T) {
 	assert.Equal(t, map[string]any{"A": "grüße", "B": copied}, got[0]["data"])
 }
 
+func TestFilesThatAreHardlyMeantAreWarnings(t *testing.T) {
+	for text, want := range map[string]string{
+		"# a\nA=\"x\"\nB='y'": "first on line 2", "A=x # note": "first on line 1", "A=x\t": "first on line 1", "\n": "a.env: the file is empty",
+		"A=a#b\nB=say \"x\"": "",
+	} {
+		warnings := strings.Join(render(t, inMemory(map[string]string{"kustomization.yaml": "secretGenerator: [{name: s, envs: [a.env]}]", "a.env": text})).Warnings, "")
+		assert.Contains(t, warnings, want)
+		assert.Equal(t, want == "", warnings == "", text)
+	}
+	assert.Equal(t, []string{"a.yaml: the file is empty"}, render(t, inMemory(map[string]string{"kustomization.yaml": "resources: [a.yaml]", "a.yaml": ""})).Warnings)
+}
+
 func TestErrorsOfNestedBuildsQuoteNoSecret(t *testing.T) {
 	const component = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\n"
 	const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {imagePullSecrets: [{name: s}]}"
