@@ -12,8 +12,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/pkg/errors"
+	"golang.org/x/sync/errgroup"
 
-	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/storage"
 )
 
@@ -137,15 +137,22 @@ func (d *Driver) listObjects(ctx context.Context, q storage.Query) ([]storage.En
 
 // fill reads the objects whose data or true name is needed, and drops those that are damaged or were deleted meanwhile.
 func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly bool) ([]storage.Entry, error) {
-	group, ctx := parallel.WithContext(ctx)
+	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelReads)
 	damage := make([]error, len(entries))
+	var panicked atomic.Pointer[any]
 	for i, listed := range entries {
 		key := listed.Key
 		if keysOnly && !strings.HasPrefix(key.Name, hashedMark) {
 			continue
 		}
 		group.Go(func() (err error) {
+			defer func() { // the transport and the credentials may be the caller's
+				if v := recover(); v != nil {
+					panicked.CompareAndSwap(nil, &v)
+					err = context.Canceled
+				}
+			}()
 			entries[i], err = d.read(ctx, d.folder(key.Bucket)+key.Namespace+"/"+key.Name, key)
 			if keysOnly {
 				entries[i].Data = nil
@@ -160,6 +167,9 @@ func (d *Driver) fill(ctx context.Context, entries []storage.Entry, keysOnly boo
 		})
 	}
 	if err := group.Wait(); err != nil {
+		if v := panicked.Load(); v != nil {
+			panic(*v)
+		}
 		return nil, err
 	}
 	return slices.DeleteFunc(entries, func(e storage.Entry) bool { return e.Key == storage.Key{} }), stderrors.Join(damage...)

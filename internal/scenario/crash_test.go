@@ -254,8 +254,8 @@ func TestRealProcessIsKilled(t *testing.T) {
 }
 
 // onRequest calls f before each request that match accepts.
-func (w *world) onRequest(match func(faults.Request) bool, f func()) (remove func()) {
-	return w.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+func (w *world) onRequest(match func(faults.Request) bool, f func()) {
+	w.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if match(faults.Describe(req)) {
 			f()
 		}
