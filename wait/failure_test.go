@@ -26,8 +26,8 @@ func TestLastingFailuresEndTheWaitWithTheirCause(t *testing.T) {
 		reason, event string
 		log           bool
 	}{
-		{deployment("a", testcluster.ImageInvalid), never, "InvalidImageName", "couldn't parse image name", false},
-		{pod("b", testcluster.ImageInvalid, "Never"), never, "InvalidImageName", "couldn't parse image name", false},
+		{deployment("a", testcluster.ImageInvalid), never, "InvalidImageName", "Error: InvalidImageName", false},
+		{pod("b", testcluster.ImageInvalid, "Never"), never, "InvalidImageName", "Error: InvalidImageName", false},
 		{job("c", testcluster.ImageFail, ""), never, "Error", "", true},
 		{pod("d", testcluster.ImageFail, "Never"), never, "Error", "", true},
 		{workload("Deployment", "e", testcluster.ImageCrashLoop, "replicas: 3"), 100 * time.Millisecond, "CrashLoopBackOff", "Back-off restarting", true},

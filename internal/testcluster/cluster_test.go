@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/davit/davit/internal/testcluster"
+	"github.com/davit/davit/internal/testcluster/kubelettest"
 )
 
 var env testcluster.Shared
@@ -78,44 +79,31 @@ func is(want string) func(*corev1.Pod) bool {
 	return func(p *corev1.Pod) bool { return summary(p) == want }
 }
 
-func TestImagesChooseWhatPodsDo(t *testing.T) {
+func TestKubeletBehavesAsARealOne(t *testing.T) {
+	t.Parallel()
+	c := env.Get(t)
+	kubelettest.Run(t, c.Typed, c.Namespace(t), "")
+}
+
+func TestBehaveChangesWhatPodsDo(t *testing.T) {
 	t.Parallel()
 	c := env.Get(t)
 	ns := c.Namespace(t)
 	pods := c.Typed.CoreV1().Pods(ns)
-	cases := []struct {
-		image  string
-		policy corev1.RestartPolicy
-		want   string
-	}{
-		{"nginx:1.27", "Always", "Running ready"},
-		{"busybox", "Never", "Succeeded"},
-		{testcluster.ImageSlow + ":v2", "Always", "Running ready"},
-		{testcluster.ImageHeld, "Never", "Running"},
-		{testcluster.ImageCrashLoop, "Always", "Running CrashLoopBackOff"},
-		{testcluster.ImagePullFailure, "Always", "Pending ImagePullBackOff"},
-		{testcluster.ImageInvalid, "Always", "Pending InvalidImageName"},
-		{testcluster.ImageFail, "Never", "Failed"},
-	}
-	for i, tc := range cases {
-		create(t, pods, &corev1.Pod{ObjectMeta: named(fmt.Sprint("p", i)), Spec: podSpec(tc.image, tc.policy)})
-	}
-	for i, tc := range cases {
-		until(t, pods, fmt.Sprint("p", i), is(tc.want))
-	}
-	events, err := c.Typed.CoreV1().Events(ns).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=p5,type=Warning"})
-	require.NoError(t, err)
-	require.Len(t, events.Items, 1)
+	create(t, pods, &corev1.Pod{ObjectMeta: named("held"), Spec: podSpec(testcluster.ImageHeld+":v2", "Never")})
+	create(t, pods, &corev1.Pod{ObjectMeta: named("crash"), Spec: podSpec(testcluster.ImageCrashLoop, "Always")})
+	until(t, pods, "held", is("Running"))
+	until(t, pods, "crash", is("Running CrashLoopBackOff"))
 
-	log, err := pods.GetLogs("p4", &corev1.PodLogOptions{}).DoRaw(t.Context())
+	log, err := pods.GetLogs("crash", &corev1.PodLogOptions{}).DoRaw(t.Context())
 	require.NoError(t, err)
 	require.True(t, strings.HasSuffix(string(log), testcluster.CrashLog+"\n"), string(log))
-	_, err = kubernetes.NewForConfigOrDie(c.User(t, "nobody")).CoreV1().Pods(ns).GetLogs("p4", &corev1.PodLogOptions{}).DoRaw(t.Context())
+	_, err = kubernetes.NewForConfigOrDie(c.User(t, "nobody")).CoreV1().Pods(ns).GetLogs("crash", &corev1.PodLogOptions{}).DoRaw(t.Context())
 	require.True(t, apierrors.IsForbidden(err), err)
 
-	c.Behave(t, ns, "app in (p3,p4)", testcluster.ImageReady)
-	until(t, pods, "p3", is("Succeeded"))
-	until(t, pods, "p4", is("Running ready"))
+	c.Behave(t, ns, "app in (held,crash)", testcluster.ImageReady)
+	until(t, pods, "held", is("Succeeded"))
+	until(t, pods, "crash", is("Running ready"))
 }
 
 func TestMissingConfiguration(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 )
 
 // The images that choose what a container does. Any tag may be added, so ImageSlow+":v2" is slow too.
+// Package kubelettest has the program that each stands for, and compares the two on a real kubelet. A container that
+// runs without being ready stands for one with a readiness probe, whether or not the pod has that.
 const (
 	// ImageReady is ready at once, or exits with 0 if the pod's restart policy is Never or OnFailure.
 	// So does every image that is not listed here.
@@ -21,11 +23,18 @@ const (
 	ImageHeld = "sim.test/held"
 	// ImageCrashLoop is in CrashLoopBackOff after three restarts, or fails if the restart policy is Never.
 	ImageCrashLoop = "sim.test/crash-loop"
+	// ImageExits runs for one to two seconds and exits with 0. Until then it is ready, unless it has a readiness probe.
+	// It is restarted at once the first time, and later after a back-off that starts at ten seconds.
+	ImageExits = "sim.test/exits"
+	// ImageOOM is ImageExits, but is killed for its memory.
+	ImageOOM = "sim.test/oom"
+	// ImageCrashOnce is ImageExits with the exit code 1, and keeps running once it has been restarted.
+	ImageCrashOnce = "sim.test/crash-once"
 	// ImagePullFailure is in ErrImagePull for up to two seconds, then in ImagePullBackOff.
 	ImagePullFailure = "sim.test/pull-failure"
 	// ImageInvalid is in InvalidImageName.
 	ImageInvalid = "sim.test/INVALID"
-	// ImageFail exits with 1 and fails its pod, or crash-loops if the restart policy is Always.
+	// ImageFail exits with 1 and fails its pod, or crash-loops unless the restart policy is Never.
 	// A Job fails at once with it if its backoffLimit is 0.
 	ImageFail = "sim.test/fail"
 	// ImageNeedsConfig is in CreateContainerConfigError while a ConfigMap or Secret that its env or envFrom

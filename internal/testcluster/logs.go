@@ -1,6 +1,8 @@
 package testcluster
 
 import (
+	"cmp"
+	"fmt"
 	"io"
 	"net/http"
 	"path"
@@ -8,8 +10,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/davit/davit/internal/testcluster/faults"
 )
 
 func (c *Cluster) withLogs(cfg *rest.Config) *rest.Config {
@@ -40,7 +45,11 @@ func (t logTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := simulatedLog(pod, req.URL.Query().Get("container"))
+	container := req.URL.Query().Get("container")
+	text := simulatedLog(pod, container)
+	if text == "" {
+		return faults.Respond(req, apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is waiting to start", container, pod.Name)))
+	}
 	return &http.Response{
 		Status: "200 OK", StatusCode: http.StatusOK, Request: req, Header: http.Header{"Content-Type": {"text/plain"}},
 		Body: io.NopCloser(strings.NewReader(text)), ContentLength: int64(len(text)),
@@ -52,10 +61,10 @@ func simulatedLog(pod *corev1.Pod, container string) string {
 		if container != "" && c.Name != container {
 			continue
 		}
-		if c.RestartCount > 0 || c.State.Terminated != nil && c.State.Terminated.ExitCode != 0 {
+		if end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); end != nil && end.Reason == "Error" {
 			return "starting " + c.Name + "\n" + CrashLog + "\n"
 		}
-		if c.State.Waiting == nil {
+		if c.State.Waiting == nil || c.RestartCount > 0 {
 			return "starting " + c.Name + "\n"
 		}
 	}

@@ -116,26 +116,39 @@ func (k *kubelet) missingConfig(ctx context.Context, namespace string, c *corev1
 // warn records one warning event for each container and reason for which it is stuck.
 func (k *kubelet) warn(ctx context.Context, pod *corev1.Pod) {
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		w := c.State.Waiting
-		if w == nil || w.Message == "" {
+		var reason, message string
+		switch w := c.State.Waiting; {
+		case c.State.Running != nil && !c.Ready && behaviour(pod, &corev1.Container{Image: c.Image}) == ImageHeld && probed(pod, c.Name):
+			reason, message = "Unhealthy", "Readiness probe failed: "
+		case w == nil || w.Message == "":
 			continue
+		case w.Reason == "CrashLoopBackOff":
+			reason, message = "BackOff", "Back-off restarting failed container "+c.Name+" in pod "+fullName(pod)
+		case w.Reason == "ErrImagePull", w.Reason == "ImagePullBackOff":
+			reason, message = "Failed", fmt.Sprintf("Failed to pull image %q: not found", c.Image)
+		case w.Reason == "InvalidImageName":
+			k.record(ctx, pod, c.Name, "InspectFailed", w.Message)
+			reason, message = "Failed", "Error: "+w.Reason
+		default:
+			reason, message = "Failed", "Error: "+w.Message
 		}
-		reason, message := "Failed", "Error: "+w.Message
-		switch w.Reason {
-		case "CrashLoopBackOff":
-			reason, message = "BackOff", "Back-off restarting failed container "+c.Name
-		case "ErrImagePull", "ImagePullBackOff":
-			message = fmt.Sprintf("Failed to pull image %q: not found", c.Image)
-		}
-		// The name repeats, so a second attempt is refused; and a real kubelet drops events too.
-		_, _ = k.client.CoreV1().Events(pod.Namespace).Create(ctx, &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%s.%s", pod.UID, c.Name, strings.ToLower(reason))},
-			InvolvedObject: corev1.ObjectReference{
-				APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
-				FieldPath: "spec.containers{" + c.Name + "}",
-			},
-			Type: corev1.EventTypeWarning, Reason: reason, Message: message, Count: 1,
-			FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Source: corev1.EventSource{Component: "kubelet"},
-		}, metav1.CreateOptions{})
+		k.record(ctx, pod, c.Name, reason, message)
 	}
+}
+
+func probed(pod *corev1.Pod, container string) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == container && c.ReadinessProbe != nil })
+}
+
+func (k *kubelet) record(ctx context.Context, pod *corev1.Pod, container, reason, message string) {
+	// The name repeats, so a second attempt is refused; and a real kubelet drops events too.
+	_, _ = k.client.CoreV1().Events(pod.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s.%s.%s", pod.UID, container, strings.ToLower(reason))},
+		InvolvedObject: corev1.ObjectReference{
+			APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
+			FieldPath: "spec.containers{" + container + "}",
+		},
+		Type: corev1.EventTypeWarning, Reason: reason, Message: message, Count: 1,
+		FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(), Source: corev1.EventSource{Component: "kubelet"},
+	}, metav1.CreateOptions{})
 }

@@ -33,23 +33,28 @@ func (s simulation) status() corev1.PodStatus {
 	initialized, ready, succeeded, started, failed := true, true, true, true, false
 	run := func(c *corev1.Container, exits bool) corev1.ContainerStatus {
 		if !initialized {
-			return corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: waiting("PodInitializing", "")}
+			return corev1.ContainerStatus{Name: c.Name, Image: c.Image, State: waiting("PodInitializing", ""), Started: new(false)}
 		}
 		cs := s.container(c, exits)
-		failed = failed || cs.State.Terminated != nil && cs.State.Terminated.ExitCode != 0
+		cs.Started = new(cs.State.Running != nil)
+		failed = failed || cs.State.Terminated != nil && !s.restarts(exits, cs.State.Terminated.ExitCode) && cs.State.Terminated.ExitCode != 0
 		return cs
 	}
 	for _, c := range s.pod.Spec.InitContainers {
 		sidecar := c.RestartPolicy != nil
 		cs := run(&c, !sidecar)
-		cs.Ready = cs.Ready || cs.State.Terminated != nil && !failed
-		initialized = initialized && cs.Ready
+		if sidecar { // one that has started does not hold the others back again
+			initialized, ready = initialized && (cs.State.Waiting == nil || cs.RestartCount > 0), ready && cs.Ready
+		} else {
+			cs.Ready = cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0
+			initialized = initialized && cs.Ready
+		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, cs)
 	}
 	for _, c := range s.pod.Spec.Containers {
 		cs := run(&c, s.pod.Spec.RestartPolicy != corev1.RestartPolicyAlways)
 		ready = ready && cs.Ready
-		succeeded = succeeded && cs.State.Terminated != nil
+		succeeded = succeeded && cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0 && s.pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
 		started = started && (cs.State.Waiting == nil || cs.RestartCount > 0)
 		status.ContainerStatuses = append(status.ContainerStatuses, cs)
 	}
@@ -65,9 +70,22 @@ func (s simulation) status() corev1.PodStatus {
 	}
 	setCondition(status, corev1.PodScheduled, true)
 	setCondition(status, corev1.PodInitialized, initialized)
-	setCondition(status, corev1.ContainersReady, ready)
-	setCondition(status, corev1.PodReady, ready)
+	for _, kind := range []corev1.PodConditionType{corev1.ContainersReady, corev1.PodReady} {
+		switch c := setCondition(status, kind, ready); {
+		case failed:
+			c.Reason = "PodFailed"
+		case succeeded:
+			c.Reason = "PodCompleted"
+		case !ready:
+			c.Reason = "ContainersNotReady"
+		}
+	}
 	return *status
+}
+
+// restarts reports whether a container is started again after it has ended with code.
+func (s simulation) restarts(exits bool, code int32) bool {
+	return !exits || code != 0 && s.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 }
 
 // container simulates one container. exits says whether it is meant to end.
@@ -78,18 +96,23 @@ func (s simulation) container(c *corev1.Container, exits bool) corev1.ContainerS
 	exit := func(code int32, reason string) corev1.ContainerState {
 		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason, StartedAt: at, FinishedAt: at}}
 	}
-	switch image, policy := behaviour(s.pod, c), s.pod.Spec.RestartPolicy; {
+	image := behaviour(s.pod, c)
+	if e, shortLived := endingOf(image); shortLived {
+		return s.restarting(c, e, s.restarts(exits, e.code))
+	}
+	switch {
 	case image == ImageHeld, image == ImageSlow && s.young():
 	case image == ImageInvalid:
-		cs.State = waiting("InvalidImageName", fmt.Sprintf("couldn't parse image name %q: repository name must be lowercase", c.Image))
+		cs.State = waiting("InvalidImageName", fmt.Sprintf(
+			"Failed to apply default image tag %q: couldn't parse image name %[1]q: invalid reference format: repository name must be lowercase", c.Image))
 	case image == ImagePullFailure && s.young():
 		cs.State = waiting("ErrImagePull", fmt.Sprintf("failed to pull image %q: not found", c.Image))
 	case image == ImagePullFailure:
 		cs.State = waiting("ImagePullBackOff", fmt.Sprintf("Back-off pulling image %q", c.Image))
-	case image == ImageFail && policy != corev1.RestartPolicyAlways, image == ImageCrashLoop && policy == corev1.RestartPolicyNever:
+	case (image == ImageFail || image == ImageCrashLoop) && !s.restarts(exits, 1):
 		cs.State = exit(1, "Error")
 	case image == ImageFail, image == ImageCrashLoop:
-		cs.State = waiting("CrashLoopBackOff", "back-off 40s restarting failed container="+c.Name)
+		cs.State = s.backingOff(c, 4*firstBackOff)
 		cs.RestartCount, cs.LastTerminationState = 3, exit(1, "Error")
 	default:
 		if image == ImageNeedsConfig {
