@@ -26,6 +26,7 @@ import (
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 	"github.com/davit/davit/upgrade"
+	"github.com/davit/davit/wait"
 )
 
 // env is where things are saved. spare has nothing of a test's until that restores into it.
@@ -56,7 +57,7 @@ func newSite(t *testing.T) *site {
 
 func connect(t testing.TB, cfg *rest.Config, opts ...davit.ClientOption) *davit.Client {
 	t.Helper()
-	client, err := davit.New(cfg, append([]davit.ClientOption{davit.WithTimeout(2 * time.Minute)}, opts...)...)
+	client, err := davit.New(cfg, append([]davit.ClientOption{davit.WithTimeout(2 * time.Minute), davit.WithWait(true, wait.WithSettle(0))}, opts...)...)
 	require.NoError(t, err)
 	return client
 }

@@ -77,7 +77,7 @@ func eachKind(t *testing.T, test func(*testing.T, *scene)) {
 }
 
 func (s *scene) newClient(cfg *rest.Config, opts ...davit.ClientOption) *davit.Client {
-	client, err := davit.New(cfg, opts...)
+	client, err := davit.New(cfg, append([]davit.ClientOption{davit.WithWait(true, wait.WithSettle(0))}, opts...)...)
 	require.NoError(s.t, err)
 	return client
 }
@@ -123,7 +123,7 @@ func (s *scene) rollOut(name string, versions ...string) {
 
 func (s *scene) await(name string) {
 	s.t.Helper()
-	require.NoError(s.t, wait.New(s.admin.Cluster()).Ready(s.ctx, wait.Ref(s.ref(name))))
+	require.NoError(s.t, wait.New(s.admin.Cluster(), wait.WithSettle(0)).Ready(s.ctx, wait.Ref(s.ref(name))))
 }
 
 func (s *scene) source(containers string) manifest.Source {

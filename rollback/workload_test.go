@@ -250,7 +250,7 @@ func TestAbandonedProgressDeadlineDoesNotFailTheUndo(t *testing.T) {
 }
 
 func (s *scene) status() wait.Status {
-	statuses, err := wait.New(s.admin.Cluster()).Status(s.ctx, wait.Ref(s.web))
+	statuses, err := wait.New(s.admin.Cluster(), wait.WithSettle(0)).Status(s.ctx, wait.Ref(s.web))
 	require.NoError(s.t, err)
 	return statuses[0]
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
+	"github.com/davit/davit/wait"
 )
 
 const (
@@ -75,7 +76,7 @@ func newStackProduct(t *testing.T, count int) *stackProduct {
 }
 
 func (p *stackProduct) connect(cfg *rest.Config, opts ...davit.ClientOption) *davit.Client {
-	client, err := davit.New(cfg, opts...)
+	client, err := davit.New(cfg, append([]davit.ClientOption{davit.WithWait(true, wait.WithSettle(0))}, opts...)...)
 	require.NoError(p, err)
 	return client
 }

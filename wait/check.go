@@ -53,28 +53,29 @@ func Condition(conditionType string) Check {
 		if obj == nil {
 			return notFound()
 		}
-		c, found := findCondition(obj, conditionType)
-		switch {
-		case unobserved(obj):
-			return awaitingController(obj.GetGeneration())
-		case !found:
-			return progressing("no %s condition yet", conditionType)
-		case c.stale:
-			return progressing("the %s condition is from an earlier generation", conditionType)
-		case c.status != "True":
-			return progressing("%s", join(": ", conditionType+" is "+c.status, c.reason, c.message))
-		}
-		return Verdict{State: Ready}
+		return conditionVerdict(obj, conditionType, "True")
 	}
+}
+
+func conditionVerdict(obj *unstructured.Unstructured, conditionType, status string) Verdict {
+	c, found := findCondition(obj, conditionType)
+	switch {
+	case unobserved(obj):
+		return awaitingController(obj.GetGeneration())
+	case !found:
+		return progressing("no %s condition yet", conditionType)
+	case c.stale:
+		return progressing("the %s condition is from an earlier generation", conditionType)
+	case !strings.EqualFold(c.status, status):
+		return progressing("%s", join(": ", conditionType+" is "+c.status, c.reason, c.message))
+	}
+	return Verdict{State: Ready}
 }
 
 // Field returns a Check that needs the values at a JSONPath, such as ".status.phase" or "{.status.phase}", to print as
 // want. There must be at least one, and the status must not be from an earlier generation. A bad path fails the object.
 func Field(jsonPath, want string) Check {
-	template := jsonPath
-	if !strings.HasPrefix(template, "{") {
-		template = "{." + strings.TrimPrefix(strings.TrimPrefix(template, "$"), ".") + "}"
-	}
+	template := pathTemplate(jsonPath)
 	return func(obj *unstructured.Unstructured) Verdict {
 		if obj == nil {
 			return notFound()
@@ -102,6 +103,13 @@ func Field(jsonPath, want string) Check {
 		}
 		return Verdict{State: Ready}
 	}
+}
+
+func pathTemplate(jsonPath string) string {
+	if strings.HasPrefix(jsonPath, "{") {
+		return jsonPath
+	}
+	return "{." + strings.TrimPrefix(strings.TrimPrefix(jsonPath, "$"), ".") + "}"
 }
 
 // The kinds that have a rule, as schema.GroupKind prints them.

@@ -33,10 +33,15 @@ type dependent struct {
 	troubles   []trouble
 	// at is when a pod was made, or an event last seen.
 	at time.Time
-	// labels and active are a pod's, and template is a ReplicaSet's.
-	labels   map[string]string
-	active   bool
+	// template is a ReplicaSet's.
 	template map[string]any
+
+	// The rest is a pod's. It is active until it has ended, reported once it has a container status, and up while it is
+	// ready and its containers run.
+	labels               map[string]string
+	ownerName            string
+	active, reported, up bool
+	starts               []start
 }
 
 // serves reports whether a ReplicaSet is a Deployment's current one. The template decides, as it does for the
@@ -49,6 +54,8 @@ func replicaSets() schema.GroupVersionResource {
 	return appsv1.SchemeGroupVersion.WithResource("replicasets")
 }
 
+func pods() schema.GroupVersionResource { return corev1.SchemeGroupVersion.WithResource("pods") }
+
 // dependents holds those of one group's workloads.
 type dependents struct {
 	mu    sync.Mutex
@@ -58,13 +65,13 @@ type dependents struct {
 // feeds returns what must be read to explain the workloads, by the kind that each feed yields.
 func (g *group) feeds(workloads []*unstructured.Unstructured) map[string]*feed {
 	of := func(resource schema.GroupVersionResource, labels, fields string) *feed {
-		return &feed{source: wholeObjects(g.cluster, resource, g.namespace), labels: labels, fields: fields}
+		return &feed{source: g.wholeObjects(resource, g.namespace), labels: labels, fields: fields}
 	}
 	if !hasPods(g.kind) || g.kind.String() == kindPod || len(workloads) == 0 {
 		return nil
 	}
 	selector := coveringSelector(workloads)
-	feeds := map[string]*feed{"Pod": of(corev1.SchemeGroupVersion.WithResource("pods"), selector, "")}
+	feeds := map[string]*feed{"Pod": of(pods(), selector, "")}
 	switch g.kind.String() {
 	case kindDeployment:
 		feeds["ReplicaSet"] = of(replicaSets(), selector, "")
@@ -118,13 +125,15 @@ func (d *dependents) apply(kind string, c change) {
 func digest(kind string, obj *unstructured.Unstructured) dependent {
 	d := dependent{kind: kind, name: obj.GetName(), uid: obj.GetUID(), at: obj.GetCreationTimestamp().Time}
 	if owner := metav1.GetControllerOf(obj); owner != nil {
-		d.owner = owner.UID
+		d.owner, d.ownerName = owner.UID, owner.Name
 	}
 	switch kind {
 	case "Pod":
 		if pod, err := convert[corev1.Pod](obj); err == nil {
 			d.labels, d.troubles = pod.Labels, podTroubles(pod)
 			d.active = pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+			d.starts, d.up = startsOf(pod)
+			d.reported, d.up = len(pod.Status.ContainerStatuses) > 0, d.up && podReady(pod)
 		}
 	case "ReplicaSet":
 		d.template, d.troubles = fields.Map(obj.Object, "spec", "template"), replicaFailure(obj)
@@ -158,34 +167,57 @@ func (d *dependents) family() family {
 	return f
 }
 
-// troubles returns those of a workload's current revision.
-func (f family) troubles(workload *unstructured.Unstructured) []trouble {
-	kind := workload.GroupVersionKind().GroupKind()
-	if !hasPods(kind) || unobserved(workload) {
-		return nil
-	}
-	var troubles []trouble
-	owner, revision := workload.GetUID(), map[string]string{}
-	switch kind.String() {
-	case kindPod:
-		return digest("Pod", workload).troubles
+// current returns the owner of a workload's pods, and the labels of those of its current revision. For a Deployment the
+// owner is a ReplicaSet, and zero if there is none yet.
+func (f family) current(workload *unstructured.Unstructured) (owner dependent, revision map[string]string) {
+	owner, revision = dependent{uid: workload.GetUID()}, map[string]string{}
+	switch workload.GroupVersionKind().GroupKind().String() {
 	case kindDeployment:
-		i := slices.IndexFunc(f[owner], func(set dependent) bool { return set.serves(workload) })
-		if i < 0 {
-			return replicaFailure(workload)
+		if i := slices.IndexFunc(f[owner.uid], func(set dependent) bool { return set.serves(workload) }); i >= 0 {
+			return f[owner.uid][i], nil
 		}
-		owner, troubles = f[owner][i].uid, slices.Clone(f[owner][i].troubles)
+		return dependent{troubles: replicaFailure(workload)}, nil
 	case kindStatefulSet:
 		revision[appsv1.ControllerRevisionHashLabelKey] = text(workload.Object, "status", "updateRevision")
 	case kindDaemonSet:
 		revision["pod-template-generation"] = workload.GetAnnotations()[appsv1.DeprecatedTemplateGeneration]
 	default:
-		troubles = replicaFailure(workload)
+		owner.troubles = replicaFailure(workload)
+	}
+	return owner, revision
+}
+
+// currentPods returns the pods of a workload's current revision, or a pod itself.
+func (f family) currentPods(workload *unstructured.Unstructured) (found []dependent) {
+	if workload.GetKind() == kindPod {
+		return []dependent{digest(kindPod, workload)}
+	}
+	owner, revision := f.current(workload)
+	for _, d := range f[owner.uid] {
+		if owner.uid != "" && d.kind == kindPod && hasAll(d.labels, revision) {
+			found = append(found, d)
+		}
+	}
+	return found
+}
+
+// troubles returns those of a workload's current revision.
+func (f family) troubles(workload *unstructured.Unstructured) []trouble {
+	switch kind := workload.GroupVersionKind().GroupKind(); {
+	case !hasPods(kind) || unobserved(workload):
+		return nil
+	case kind.String() == kindPod:
+		return digest(kindPod, workload).troubles
+	}
+	owner, revision := f.current(workload)
+	troubles := slices.Clone(owner.troubles)
+	if owner.uid == "" {
+		return troubles
 	}
 	var refusal dependent
 	var lastMade time.Time
 	starting := false
-	for _, d := range f[owner] {
+	for _, d := range f[owner.uid] {
 		if d.kind == "Event" {
 			if d.at.After(refusal.at) {
 				refusal = d

@@ -7,16 +7,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/printable"
 	"github.com/davit/davit/internal/retry"
 )
@@ -45,11 +44,14 @@ func (r *run) explain(outer context.Context) {
 			cancel()
 		}
 	})()
-	var groups sync.WaitGroup
+	var groups parallel.Group
 	for _, g := range r.groups {
-		groups.Go(func() { g.explain(ctx) })
+		groups.Go(func() error {
+			g.explain(ctx)
+			return nil
+		})
 	}
-	groups.Wait()
+	_ = groups.Wait() // none returns an error
 }
 
 func (g *group) explain(ctx context.Context) {
@@ -62,19 +64,24 @@ func (g *group) explain(ctx context.Context) {
 	}
 	var deps dependents
 	var events map[types.UID][]*corev1.Event
-	var reads sync.WaitGroup
-	reads.Go(func() { events = g.warnings(ctx, objs) })
+	var reads parallel.Group
+	reads.Go(func() error {
+		events = g.warnings(ctx, objs)
+		return nil
+	})
 	for kind, f := range g.feeds(objs) {
-		reads.Go(func() {
-			if c, _, err := f.read(ctx); err == nil {
+		reads.Go(func() error {
+			c, _, err := f.read(ctx)
+			if err == nil {
 				deps.apply(kind, c)
 			}
+			return err
 		})
 	}
-	reads.Wait()
+	_ = reads.Wait() // what cannot be read is left out
 
 	family := deps.family()
-	var logs errgroup.Group
+	var logs parallel.Group
 	logs.SetLimit(inFlight)
 	fetched := 0
 	for _, it := range slices.SortedFunc(maps.Values(g.items), byPosition) {
@@ -126,9 +133,9 @@ func telling(it *item, troubles []trouble, own []*corev1.Event) []trouble {
 
 // warnings returns the warning events that may concern the objects or their pods, oldest first.
 func (g *group) warnings(ctx context.Context, objs []*unstructured.Unstructured) map[types.UID][]*corev1.Event {
-	f := feed{source: wholeObjects(g.cluster, corev1.SchemeGroupVersion.WithResource("events"), g.namespace), fields: "type=Warning"}
+	f := feed{source: g.wholeObjects(corev1.SchemeGroupVersion.WithResource("events"), g.namespace), fields: "type=Warning"}
 	if !g.resource.Namespaced {
-		f.source = wholeObjects(g.cluster, corev1.SchemeGroupVersion.WithResource("events"), metav1.NamespaceDefault)
+		f.source = g.wholeObjects(corev1.SchemeGroupVersion.WithResource("events"), metav1.NamespaceDefault)
 	}
 	if !hasPods(g.kind) {
 		f.fields += ",involvedObject.kind=" + objs[0].GetKind()
@@ -170,8 +177,18 @@ func eventLines(events []*corev1.Event, t trouble) []string {
 	return lines[max(0, len(lines)-maxEvents):]
 }
 
+// log returns the last lines of the run that the trouble is about. The container may have been restarted since, and the
+// kubelet soon drops the run before the last, so if one of the two has nothing, the other is asked for.
 func (g *group) log(ctx context.Context, namespace string, t trouble) []string {
-	options := &corev1.PodLogOptions{Container: t.Container, Previous: t.restarted, TailLines: new(int64(logLines))}
+	lines := g.logOfRun(ctx, namespace, t, t.restarted)
+	if len(lines) == 0 && (t.restarted || t.severity >= crashed) {
+		return g.logOfRun(ctx, namespace, t, !t.restarted)
+	}
+	return lines
+}
+
+func (g *group) logOfRun(ctx context.Context, namespace string, t trouble, previous bool) []string {
+	options := &corev1.PodLogOptions{Container: t.Container, Previous: previous, TailLines: new(int64(logLines))}
 	data, err := retry.Get(ctx, func() ([]byte, error) {
 		stream, err := g.cluster.Typed().CoreV1().Pods(namespace).GetLogs(t.Pod, options).Stream(ctx)
 		if err != nil {
@@ -180,7 +197,8 @@ func (g *group) log(ctx context.Context, namespace string, t trouble) []string {
 		defer func() { _ = stream.Close() }()
 		return io.ReadAll(io.LimitReader(stream, maxLogBytes))
 	})
-	if err != nil {
+	// The kubelet reports a log that it has dropped in the body of a success.
+	if err != nil || strings.HasPrefix(string(data), "unable to retrieve container logs for ") {
 		return nil
 	}
 	var lines []string

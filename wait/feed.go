@@ -6,11 +6,10 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/internal/watches"
 )
@@ -106,13 +105,11 @@ func (f *feed) readList(ctx context.Context) (change, string, error) {
 // readEach returns those of the named objects that exist.
 func (f *feed) readEach(ctx context.Context, names []string) ([]metav1.Object, error) {
 	objs := make([]metav1.Object, len(names))
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := parallel.WithContext(ctx)
 	g.SetLimit(inFlight)
 	for i, name := range names {
 		g.Go(func() (err error) {
-			objs[i], err = f.get(ctx, name)
-			// A 404 that is not in the API's own form is about the path, and says nothing of the object.
-			if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+			if objs[i], err = f.get(ctx, name); retry.Absent(err) {
 				return nil
 			}
 			return err

@@ -2,6 +2,8 @@ package wait_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/testcluster"
+	"github.com/davit/davit/internal/testcluster/faults"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/wait"
 )
@@ -78,6 +81,41 @@ func TestForbiddenIsNotAbsent(t *testing.T) {
 	require.ErrorContains(t, err, "Secret/"+s.ns+"/hidden")
 	_, err = s.waiter().Status(s.ctx, target)
 	require.True(t, apierrors.IsForbidden(err), err)
+}
+
+// gateway answers the matching requests with a 404 of its own.
+func gateway(match func(faults.Request) bool) faults.Hook {
+	return func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if !match(faults.Describe(req)) {
+			return next.RoundTrip(req)
+		}
+		resp := httptest.NewRecorder()
+		http.NotFound(resp, req)
+		return resp.Result(), nil
+	}
+}
+
+func TestGatewaysNotFoundIsNeitherAbsentNorReady(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	_, apiVersion := s.define(withConditions)
+	w := s.apply(fmt.Sprintf(`{apiVersion: %s, kind: Widget, metadata: {name: w}}`, apiVersion))
+	mend := s.transport.Intercept(gateway(about("customresourcedefinitions")))
+	p := s.begin(untilReady, written(w))
+	s.awaitRequests(2, about("customresourcedefinitions"))
+	require.Equal(t, wait.Progressing, p.timesOut().Statuses[0].State)
+	mend()
+
+	for _, verbs := range []string{"get", "get, list"} {
+		s.restrict(verbs, "widgets")
+		s.transport.Intercept(gateway(func(r faults.Request) bool { return about("widgets/")(r) || verbs != "get" && about("widgets")(r) }))
+		p = s.begin(untilGone, written(w))
+		s.awaitRequests(4, about("widgets"))
+		require.Contains(t, p.timesOut().Statuses[0].Message, "cannot be read")
+	}
+
+	s.transport.Intercept(gateway(func(faults.Request) bool { return true }))
+	require.ErrorContains(t, s.waiter().Gone(s.ctx, written(w)), "discovering")
 }
 
 func TestAPIThatIsDownIsNotAbsent(t *testing.T) {

@@ -1,9 +1,11 @@
 package wait
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/pkg/errors"
@@ -12,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/kube"
 )
 
@@ -33,8 +36,12 @@ type group struct {
 	read bool
 	// unsure means that a verdict rests on another object, of which the feed will bring no news.
 	unsure bool
-	// changed wakes the inspector.
-	changed chan struct{}
+	// changed wakes the inspector, and claimed the settler.
+	changed, claimed chan struct{}
+	// dependents are those that the inspector has read.
+	dependents dependents
+	// handling is held while the items show only a part of a change.
+	handling sync.Mutex
 	// What judging has looked up, so that it asks once.
 	statusExpected *bool
 	lateClasses    map[string]bool
@@ -43,7 +50,7 @@ type group struct {
 func (r *run) newGroup(kind schema.GroupKind, version, namespace string) *group {
 	g := &group{
 		run: r, kind: kind, version: version, namespace: namespace,
-		items: map[string]*item{}, changed: make(chan struct{}, 1), lateClasses: map[string]bool{},
+		items: map[string]*item{}, changed: make(chan struct{}, 1), claimed: make(chan struct{}, 1), lateClasses: map[string]bool{},
 	}
 	r.groups = append(r.groups, g)
 	return g
@@ -51,24 +58,33 @@ func (r *run) newGroup(kind schema.GroupKind, version, namespace string) *group 
 
 // follow returns when the group is settled.
 func (g *group) follow(outer context.Context) error {
-	ctx, end := context.WithCancelCause(outer)
-	var inspector sync.WaitGroup
+	// Each of these ends with an error, which stops the others.
+	all, ctx := parallel.WithContext(outer)
 	if g.goal == untilReady && g.failFast && hasPods(g.kind) && g.checkFor(g.kind) == nil {
-		inspector.Go(func() { end(g.inspect(ctx)) })
+		all.Go(func() error { return g.inspect(ctx) })
 	}
-	err := g.track(ctx)
-	end(nil)
-	inspector.Wait()
+	if g.goal == untilReady && g.settles() {
+		all.Go(func() error { return g.newSettler().run(ctx) })
+	}
+	var err error
+	all.Go(func() error {
+		err = g.track(ctx)
+		return cmp.Or(err, errDone)
+	})
 
-	switch {
-	case errors.Is(err, ErrFailed), errors.Is(context.Cause(ctx), ErrFailed):
+	switch first := all.Wait(); {
+	case errors.Is(first, ErrFailed):
 		return ErrFailed
+	case errors.Is(first, errDone) && g.goal == once && g.settles():
+		err = g.newSettler().once(outer)
+	case errors.Is(first, errDone):
+		return nil
 	case errors.Is(err, kube.ErrNotServed) && g.goal != untilReady:
 		g.unserved()
 		return nil
 	case err != nil && !g.read && errors.Is(outer.Err(), context.DeadlineExceeded) && !errors.Is(context.Cause(outer), err):
 		for _, it := range g.items {
-			it.status.Message = "cannot be read: " + err.Error()
+			it.status.Message = "cannot be read: " + strings.TrimPrefix(err.Error(), context.Cause(outer).Error()+": ")
 		}
 	}
 	return errors.Wrapf(err, "reading %s", g.describe())
@@ -103,8 +119,8 @@ func (g *group) track(ctx context.Context) error {
 		case errors.Is(err, errTooNarrow):
 			wide = true
 		case apierrors.IsNotFound(err):
-			if err := pause.sleep(ctx); err != nil {
-				return err
+			if pause.sleep(ctx) != nil {
+				return err // which says why nothing could be read
 			}
 			if err := g.resolve(ctx, true); err != nil {
 				return err
@@ -149,7 +165,7 @@ func (g *group) newFeed(wide bool) *feed {
 	if !g.resource.Namespaced {
 		namespace = ""
 	}
-	f := &feed{source: wholeObjects(g.cluster, g.resource.GroupVersionResource, namespace)}
+	f := &feed{source: g.wholeObjects(g.resource.GroupVersionResource, namespace)}
 	if g.goal == untilGone || g.onlyExists(g.kind) {
 		f.source = metadataOnly(g.cluster, g.resource.GroupVersionResource, namespace)
 	}
@@ -195,9 +211,11 @@ func (g *group) pendingNames() []string {
 }
 
 func (g *group) wake() {
-	select {
-	case g.changed <- struct{}{}:
-	default:
+	for _, sleeper := range []chan struct{}{g.changed, g.claimed} {
+		select {
+		case sleeper <- struct{}{}:
+		default:
+		}
 	}
 }
 

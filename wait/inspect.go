@@ -2,13 +2,12 @@ package wait
 
 import (
 	"context"
-	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/retry"
 )
 
@@ -22,7 +21,6 @@ const (
 // inspector watches the pods of a group's unready workloads for lasting failures.
 type inspector struct {
 	*group
-	dependents dependents
 	// covered holds the workloads whose pods the feeds include.
 	covered map[types.UID]bool
 	stop    func()
@@ -75,25 +73,37 @@ func (g *group) unready() []*unstructured.Unstructured {
 	return objs
 }
 
-// cover starts the feeds anew if there is an unready workload that they were not made for.
+// uncovered reports whether there is a workload that says it is not ready, and that the feeds were not made for.
+func (in *inspector) uncovered() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, it := range in.items {
+		if it.obj != nil && !it.doubted() && !in.covered[it.obj.GetUID()] {
+			return true
+		}
+	}
+	return false
+}
+
+// cover starts the feeds anew if they have to be.
 func (in *inspector) cover(ctx context.Context) {
-	workloads := in.unready()
-	if !slices.ContainsFunc(workloads, func(w *unstructured.Unstructured) bool { return !in.covered[w.GetUID()] }) {
+	if !in.uncovered() {
 		return
 	}
+	workloads := in.unready()
 	in.stop()
 	clear(in.covered)
 	for _, w := range workloads {
 		in.covered[w.GetUID()] = true
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var feeds sync.WaitGroup
+	var feeds parallel.Group
 	in.stop = func() {
 		cancel()
-		feeds.Wait()
+		_ = feeds.Wait() // none returns an error
 	}
 	for kind, f := range in.feeds(workloads) {
-		feeds.Go(func() {
+		feeds.Go(func() error {
 			// A feed that fails costs detail and the early end, not the wait; but what it showed is out of date.
 			_ = f.run(ctx, func(c change) error {
 				in.dependents.apply(kind, c)
@@ -101,6 +111,7 @@ func (in *inspector) cover(ctx context.Context) {
 				return nil
 			})
 			in.dependents.apply(kind, change{snapshot: true})
+			return nil
 		})
 	}
 }
@@ -116,7 +127,7 @@ func (in *inspector) weigh() (next time.Time, lost bool) {
 			continue
 		}
 		for _, t := range family.troubles(it.obj) {
-			in.note(it, t.Container+"/"+t.Reason)
+			in.note(it, t.Container+"/"+t.Reason, now)
 			if t.severity < stubborn || t.severity == stubborn && in.rescue != nil {
 				continue
 			}

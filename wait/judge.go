@@ -3,14 +3,15 @@ package wait
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/internal/watches"
 )
 
@@ -45,10 +46,7 @@ func (g *group) judge(ctx context.Context, it *item, obj metav1.Object) (Verdict
 	case g.kind.String() == kindStatefulSet && v.State == Ready:
 		return g.judgePartition(ctx, whole, v)
 	case !builtin.Group(g.kind.Group) && len(fields.Map(whole.Object, "status")) == 0:
-		if expected, err := g.expectsStatus(ctx); err != nil || expected {
-			return progressing("no status yet, though its definition provides for one: is its controller running? " +
-				"(to not wait, annotate it davit.dev/wait: skip or give its kind a check)"), err
-		}
+		return g.judgeSilence(ctx)
 	}
 	return v, nil
 }
@@ -64,46 +62,48 @@ func (g *group) judgePendingClaim(ctx context.Context, claim *unstructured.Unstr
 	if !known {
 		obj, err := g.getWhole(ctx, storagev1.SchemeGroupVersion.WithResource("storageclasses"), class)
 		switch {
-		case apierrors.IsNotFound(err):
+		case retry.Absent(err):
 			g.unsure = true
 			return progressing("not bound yet, and there is no StorageClass %s", class), nil
-		case err != nil && !watches.Refused(err):
+		case watches.Refused(err):
+			return g.judgeByEvents(ctx, claim, pending)
+		case err != nil:
 			return Verdict{}, err
 		}
-		// A caller who may not read classes must not hang on one that binds late; the claim's pod is awaited anyway.
-		late = watches.Refused(err) || text(obj, "volumeBindingMode") == string(storagev1.VolumeBindingWaitForFirstConsumer)
+		late = text(obj, "volumeBindingMode") == string(storagev1.VolumeBindingWaitForFirstConsumer)
 		g.lateClasses[class] = late
 	}
 	if late {
-		return ready("not bound before a pod uses it"), nil
+		return bindsLate(), nil
 	}
 	return pending, nil
 }
 
-// expectsStatus reports whether the kind's definition shows that a controller reports on its resources.
-func (g *group) expectsStatus(ctx context.Context) (bool, error) {
-	if g.statusExpected != nil {
-		return *g.statusExpected, nil
+// judgeByEvents judges a pending claim whose class may not be read by what its controller has said of it. A caller who
+// may not read that either must not hang on a class that binds late; the claim's pod is awaited anyway.
+func (g *group) judgeByEvents(ctx context.Context, claim *unstructured.Unstructured, pending Verdict) (Verdict, error) {
+	if claim.GetAnnotations()["volume.kubernetes.io/storage-provisioner"] != "" {
+		return pending, nil
 	}
-	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	crd, err := g.getWhole(ctx, definitions, g.resource.GroupResource().String())
-	if err != nil && !watches.Refused(err) && !apierrors.IsNotFound(err) {
-		return false, err
+	events := feed{
+		source: g.wholeObjects(corev1.SchemeGroupVersion.WithResource("events"), claim.GetNamespace()),
+		fields: "reason=WaitForFirstConsumer,involvedObject.uid=" + string(claim.GetUID()),
 	}
-	expected := false
-	for _, version := range entries(crd, "spec", "versions") {
-		if text(version, "name") == g.resource.Version {
-			status := fields.Map(version, "schema", "openAPIV3Schema", "properties", "status", "properties")
-			expected = status["conditions"] != nil || status["observedGeneration"] != nil
-		}
+	switch found, _, err := events.read(ctx); {
+	case watches.Refused(err):
+		return ready("not bound, but no provisioner has been asked, and neither its class nor its events may be read"), nil
+	case err != nil || len(found.objects) == 0:
+		g.unsure = true
+		return pending, err
 	}
-	g.statusExpected = &expected
-	return expected, nil
+	return bindsLate(), nil
 }
+
+func bindsLate() Verdict { return ready("not bound before a pod uses it") }
 
 // getWhole reads a cluster-scoped object.
 func (g *group) getWhole(ctx context.Context, resource schema.GroupVersionResource, name string) (map[string]any, error) {
-	obj, err := wholeObjects(g.cluster, resource, "").get(ctx, name)
+	obj, err := g.wholeObjects(resource, "").get(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ func (g *group) judgeDeadline(ctx context.Context, deployment *unstructured.Unst
 	if c.reason != reasonDeadline || len(quoted) != 3 || quoted[0] != "ReplicaSet " {
 		return overdue, nil
 	}
-	sets := feed{source: wholeObjects(g.cluster, replicaSets(), deployment.GetNamespace()), fields: named(quoted[1])}
+	sets := feed{source: g.wholeObjects(replicaSets(), deployment.GetNamespace()), fields: named(quoted[1])}
 	found, _, err := sets.read(ctx)
 	if watches.Refused(err) {
 		return overdue, nil

@@ -134,7 +134,10 @@ func (s *scene) define(statusProperties string) (*unstructured.Unstructured, str
 
 const withConditions = `conditions: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}`
 
-func (s *scene) waiter(opts ...wait.Option) *wait.Waiter { return wait.New(s.cluster, opts...) }
+// waiter takes a workload at its word, unless the test sets a settling time.
+func (s *scene) waiter(opts ...wait.Option) *wait.Waiter {
+	return wait.New(s.cluster, append([]wait.Option{wait.WithSettle(0)}, opts...)...)
+}
 
 func (s *scene) requests(match func(faults.Request) bool) []faults.Request {
 	return slices.DeleteFunc(s.transport.Requests(), func(r faults.Request) bool { return !match(r) })

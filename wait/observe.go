@@ -19,6 +19,8 @@ const replayBudget = 15 * time.Second
 
 // handle brings the items up to date. Only the feed's goroutine adds or removes items, or makes them final.
 func (g *group) handle(ctx context.Context, c change) error {
+	g.handling.Lock()
+	defer g.handling.Unlock()
 	g.read = true
 	seen := map[string]bool{}
 	// missing holds the last known form of each object that seems to be gone, or nil.
@@ -176,7 +178,7 @@ func (g *group) record(it *item, v Verdict, obj *unstructured.Unstructured, fina
 	defer g.mu.Unlock()
 	// A selector's failed match may yet be replaced, and so make way for success.
 	it.own, it.obj, it.final = v, obj, final && (g.selector == nil || v.State == Ready)
-	if v.State == Ready {
+	if it.claim = g.claimOf(it, v, obj); v.State == Ready && !it.doubted() && it.lasting == nil {
 		it.obj = nil
 	}
 	g.publish(it)

@@ -46,6 +46,12 @@ func WithGrace(d time.Duration) Option {
 	return func(w *settings) { w.grace = d }
 }
 
+// WithSettle sets how long a container with no readiness probe must have stayed up before its pod counts as ready.
+// The default is 5 seconds. With 0, a workload's own status decides.
+func WithSettle(d time.Duration) Option {
+	return func(w *settings) { w.settle = d }
+}
+
 // WithProgress has report called when an object is first seen, and whenever its state or message changes.
 // Calls never overlap, and the wait pauses during each.
 func WithProgress(report func(Status)) Option {

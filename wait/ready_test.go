@@ -110,6 +110,22 @@ func TestClaimWhoseClassComesLater(t *testing.T) {
 	require.Contains(t, fmt.Sprint(p.seen), "not bound before a pod uses it")
 }
 
+func TestClaimWhoseClassMayNotBeRead(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.lateClass()
+	s.restrict("list, watch", "persistentvolumeclaims, events")
+	require.NoError(t, s.waiter().Ready(s.ctx, written(s.apply(claim("late", s.ns)))))
+
+	// A volume that is set aside for the claim, and too small, keeps it from getting another.
+	volume := s.apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {capacity: {storage: 1Mi},
+		accessModes: [ReadWriteOnce], csi: {driver: sim.test, volumeHandle: small}, claimRef: {namespace: %[1]s, name: stuck}}}`, s.ns))
+	require.NoError(t, wait.New(s.admin, wait.WithCheck(kube.RefOf(volume).GroupKind(), wait.Field(".status.phase", "Available"))).Ready(s.ctx, written(volume)))
+	p := s.begin(untilReady, written(s.apply(claim("stuck", "missing"))))
+	p.reports("not bound yet")
+	_ = p.timesOut()
+}
+
 func TestAvailableWithoutAReadyPodIsNotReady(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
@@ -203,7 +219,14 @@ func TestCustomResources(t *testing.T) {
 
 	unreported := widget("new", "", 1)
 	s.restrict("list", "widgets")
-	require.NoError(t, s.waiter().Ready(s.ctx, written(unreported)), "its definition may not be read")
+	p = s.begin(untilReady, written(unreported))
+	p.reports("though its definition provides for one") // which the caller may not read, but the server publishes
+	_ = p.timesOut()
+
+	s.transport.Intercept(gateway(about("openapi")))
+	p = s.begin(untilReady, written(unreported))
+	p.reports("its definition cannot be read")
+	_ = p.timesOut()
 }
 
 func TestResourceWhoseDefinitionPromisesNoStatusIsReady(t *testing.T) {
@@ -222,6 +245,10 @@ func TestResourceWhoseDefinitionPromisesNoStatusIsReady(t *testing.T) {
 		spec: {group: %[1]s.test, scope: Namespaced, names: {kind: Widget, plural: rivals},
 		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, s.ns))
 	require.ErrorContains(t, failure(t, s.waiter().Ready(s.ctx, written(rival)), wait.ErrFailed), "already in use")
+
+	w = s.apply(fmt.Sprintf(`{apiVersion: %s, kind: Widget, metadata: {name: new}}`, apiVersion))
+	s.restrict("list", "widgets")
+	require.NoError(t, s.waiter().Ready(s.ctx, written(w)), "by the schema that the server publishes")
 }
 
 func TestSelectorNeedsAMatchAndAllMatches(t *testing.T) {

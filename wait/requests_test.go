@@ -187,14 +187,14 @@ func TestNoGoroutineOutlivesAWait(t *testing.T) {
 	goleak.VerifyNone(t, before)
 }
 
-// BenchmarkReady reports how long a wait for 100 Deployments goes on after the last pod is let go, which includes the
+// BenchmarkReady reports how long a wait for 100 Deployments with probes goes on after the last pod is let go, which includes the
 // work of the kubelet and two controllers, and how many requests it makes. Each of those is delayed by 20 ms.
 func BenchmarkReady(b *testing.B) {
 	s := newScene(b)
 	s.transport.Intercept(faults.Latency(20 * time.Millisecond))
 	var targets []wait.Target
 	for i := range 99 {
-		targets = append(targets, written(s.apply(deployment(fmt.Sprint("web", i), "nginx"))))
+		targets = append(targets, written(s.apply(probed(deployment(fmt.Sprint("web", i), "nginx")))))
 	}
 	require.NoError(b, s.waiter().Ready(s.ctx, targets...))
 	var lag time.Duration
@@ -202,7 +202,7 @@ func BenchmarkReady(b *testing.B) {
 	for i := 0; b.Loop(); i++ {
 		s.transport.Reset()
 		name := fmt.Sprint("last", i)
-		p := s.beginAll(untilReady, append(targets, written(s.apply(deployment(name, testcluster.ImageHeld)))))
+		p := s.beginAll(untilReady, append(targets, written(s.apply(probed(deployment(name, testcluster.ImageHeld))))), forever())
 		s.awaitRequests(3, watches)
 		s.Behave(b, s.ns, "app="+name, testcluster.ImageReady)
 		start := time.Now()

@@ -25,21 +25,17 @@ func (w *Waiter) rescued(start time.Time) *Waiter {
 	return &next
 }
 
-// note counts a state as progress unless the item has been in it before, as it has in a crash loop. The caller holds mu.
-func (r *run) note(it *item, state string) {
+// note counts a state as progress until then, unless the item has been in it before, as it has in a crash loop.
+// The caller holds mu.
+func (r *run) note(it *item, state string, until time.Time) {
 	if r.rescue == nil || it.past[state] {
 		return
 	}
 	if it.past == nil {
 		it.past = map[string]bool{}
 	}
-	it.past[state] = true
-	r.busyUntil(time.Now())
-}
-
-func (r *run) busyUntil(t time.Time) {
-	if t.After(r.progressed) {
-		r.progressed = t
+	if it.past[state] = true; until.After(r.progressed) {
+		r.progressed = until
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit/internal/parallel"
@@ -30,7 +31,10 @@ type run struct {
 	*Waiter
 	goal   goal
 	groups []*group
-	// mu guards the groups' items, between each group's feed and its inspector.
+	// dated returns the client whose answers set the clock.
+	dated func() dynamic.Interface
+	clock serverClock
+	// mu guards the groups' items, between each group's feed, inspector and settler.
 	mu sync.Mutex
 	// progressed is when an item last got further, for a run that has a rescue.
 	progressed time.Time
@@ -42,9 +46,12 @@ type item struct {
 	// position is the item's place among the targets.
 	position int
 	status   Status
-	// own is the verdict on the object alone, and lasting what its pods add.
+	// told is what was last reported.
+	told Verdict
+	// own is the verdict on the object alone. Lasting and claim are what its pods add.
 	own     Verdict
 	lasting *trouble
+	claim   *claim
 	// final means that the status can no longer change.
 	final bool
 	// obj is the whole object, kept while it is not ready.
@@ -54,15 +61,19 @@ type item struct {
 }
 
 // plan sorts the targets into groups, without a request.
-func (w *Waiter) plan(goal goal, targets []Target) (*run, error) {
-	if w.cluster == nil {
+func (w *Waiter) plan(ctx context.Context, goal goal, targets []Target) (*run, error) {
+	switch {
+	case w == nil || w.cluster == nil || w.cluster.Dynamic() == nil:
 		return nil, errors.New("the Waiter has no cluster")
+	case ctx == nil:
+		return nil, errors.New("the context of a wait is nil")
 	}
 	type place struct {
 		kind               schema.GroupKind
 		version, namespace string
 	}
 	r := &run{Waiter: w, goal: goal}
+	r.dated = sync.OnceValue(func() dynamic.Interface { return r.clock.client(w.cluster) })
 	groups := map[place]*group{}
 	var free []Status
 	position := 0
@@ -165,13 +176,17 @@ func (r *run) report(s Status) {
 // publish works out an item's status and reports it if it has changed. The caller holds mu.
 func (r *run) publish(it *item) {
 	s := Status{Ref: it.ref, State: it.own.State, Message: it.own.Message}
-	if t := it.lasting; t != nil && s.State == Progressing {
+	r.note(it, string(s.State)+s.Message, time.Now())
+	unread := it.doubted() && it.claim.doubt == ""
+	if it.doubted() {
+		s.State, s.Message = Progressing, join(", but ", cmp.Or(s.Message, "running"), cmp.Or(it.claim.doubt, "its containers have not been read yet"))
+	}
+	if t := it.lasting; t != nil && (s.State == Progressing || s.State == Ready) {
 		s.State, s.Message, s.Causes = Failed, t.Reason+": "+s.Message, []Cause{t.Cause}
 	}
-	r.note(it, string(it.own.State)+it.own.Message)
-	changed := s.State != it.status.State || s.Message != it.status.Message
-	if it.status = s; changed {
-		s.Causes = slices.Clone(s.Causes)
+	// What the pods show is mostly known a moment later, so the time until then is not worth a report.
+	if it.status = s; !unread && it.told != (Verdict{s.State, s.Message}) {
+		it.told, s.Causes = Verdict{s.State, s.Message}, slices.Clone(s.Causes)
 		r.report(s)
 	}
 }

@@ -33,8 +33,12 @@ type reader[O metav1.Object, L listObject] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-func wholeObjects(c *kube.Cluster, resource schema.GroupVersionResource, namespace string) source {
-	return sourceOf(c.Dynamic().Resource(resource).Namespace(namespace))
+func (g *group) wholeObjects(resource schema.GroupVersionResource, namespace string) source {
+	client := g.cluster.Dynamic()
+	if g.settles() {
+		client = g.dated()
+	}
+	return sourceOf(client.Resource(resource).Namespace(namespace))
 }
 
 func metadataOnly(c *kube.Cluster, resource schema.GroupVersionResource, namespace string) source {

@@ -73,7 +73,7 @@ func podTroubles(pod *corev1.Pod) []trouble {
 func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus) (trouble, bool) {
 	t := trouble{about: pod.UID, Cause: Cause{Pod: pod.Name, Container: c.Name}}
 	last := c.LastTerminationState.Terminated
-	t.ran, t.restarted = c.State.Waiting == nil || last != nil, c.State.Terminated == nil && last != nil
+	t.ran, t.restarted = c.State.Waiting == nil || last != nil, c.State.Running != nil && last != nil
 	switch s := c.State; {
 	case s.Waiting != nil:
 		t.Reason, t.Message = cmp.Or(s.Waiting.Reason, "Waiting"), s.Waiting.Message
@@ -100,7 +100,12 @@ func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus) (trouble, bool)
 		if c.RestartCount > 0 {
 			t.severity = stubborn
 		}
-		return t, s.Terminated.ExitCode != 0
+		if s.Terminated.ExitCode != 0 {
+			return t, true
+		}
+		t.Message += ", though it is meant to keep running"
+		return t, pod.Spec.RestartPolicy == corev1.RestartPolicyAlways &&
+			slices.ContainsFunc(lasting(pod), func(spec corev1.Container) bool { return spec.Name == c.Name })
 	default:
 		t.Reason, t.Message = "NotReady", "running, but not ready"
 	}

@@ -16,7 +16,10 @@ import (
 	"github.com/davit/davit/kube"
 )
 
-const defaultGrace = 30 * time.Second
+const (
+	defaultGrace  = 30 * time.Second
+	defaultSettle = 5 * time.Second
+)
 
 // Waiter waits for the objects of one cluster. It is safe for concurrent use.
 type Waiter struct {
@@ -29,6 +32,7 @@ type settings struct {
 	jobs     bool
 	failFast bool
 	grace    time.Duration
+	settle   time.Duration
 	progress func(Status)
 
 	completion bool
@@ -37,7 +41,9 @@ type settings struct {
 
 // New returns a Waiter. Later options override earlier ones.
 func New(c *kube.Cluster, opts ...Option) *Waiter {
-	w := &Waiter{cluster: c, settings: settings{checks: map[schema.GroupKind]Check{}, jobs: true, failFast: true, grace: defaultGrace}}
+	w := &Waiter{cluster: c, settings: settings{
+		checks: map[schema.GroupKind]Check{}, jobs: true, failFast: true, grace: defaultGrace, settle: defaultSettle,
+	}}
 	for _, o := range opts {
 		if o != nil {
 			o(&w.settings)
@@ -61,11 +67,11 @@ func (w *Waiter) Gone(ctx context.Context, targets ...Target) error {
 
 // Status reads the targets once and returns their states, in the order given, with causes for those not ready.
 func (w *Waiter) Status(ctx context.Context, targets ...Target) ([]Status, error) {
-	ctx = retry.Quiet(ctx)
-	r, err := w.plan(once, targets)
+	r, err := w.plan(ctx, once, targets)
 	if err != nil {
 		return nil, err
 	}
+	ctx = retry.Quiet(ctx)
 	if err := r.follow(ctx); err != nil {
 		return nil, err
 	}
@@ -74,11 +80,11 @@ func (w *Waiter) Status(ctx context.Context, targets ...Target) ([]Status, error
 }
 
 func (w *Waiter) wait(ctx context.Context, goal goal, targets []Target) error {
-	ctx = retry.Quiet(ctx)
-	r, err := w.plan(goal, targets)
+	r, err := w.plan(ctx, goal, targets)
 	if err != nil {
 		return err
 	}
+	ctx = retry.Quiet(ctx)
 	start := time.Now()
 	switch err = r.follow(ctx); {
 	case err == nil:

@@ -22,7 +22,10 @@ func (a *app) command(cmd *cobra.Command, run func(s *session, args []string) er
 		}
 		s := a.newSession(cmd, cmd.ErrOrStderr())
 		defer s.close()
-		err := run(s, args)
+		err := s.checkReadiness()
+		if err == nil {
+			err = run(s, args)
+		}
 		switch {
 		case s.out.err != nil && (err == nil || errors.Is(err, ErrChanges)):
 			cmd.SilenceErrors = errors.Is(s.out.err, syscall.EPIPE) // the reader has seen enough

@@ -138,7 +138,7 @@ func (f *runFlags) withWait() *runFlags {
 	bind(f, set.Bool, "wait-for-jobs", true, func(jobs bool) davit.Option { return davit.WithWait(*on, wait.WithJobs(jobs)) },
 		"wait until Jobs have completed")
 	bind(f, set.Duration, "grace", defaultGrace, func(d time.Duration) davit.Option { return davit.WithWait(*on, wait.WithGrace(d)) }, graceUsage)
-	return f
+	return f.withReadiness(on)
 }
 
 const (

@@ -89,6 +89,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
 		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
 		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback", "returns to the last good revision, as --atomic does by itself")},
+		{true, "ready", exemptionHint(err)},
 		{is(context.DeadlineExceeded) && locked == nil && !is(kube.ErrUnreachable), "", "--timeout gives it longer"},
 		{is(storage.ErrDecrypt) && !says("no key was given"), "", "--key-file must hold the key that it was written with, and be left out if there was none"},
 		{is(storage.ErrDecrypt) && says("no key was given"), "", "give --key-file; beside --backup-storage it is for the records only if --storage names their place too, as in --storage secrets"},

@@ -14,10 +14,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/cli"
 	"github.com/davit/davit/contrib/internal/testservers"
 	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
 )
 
 const chart = "testdata/chart"
@@ -50,9 +52,9 @@ type user struct {
 	tree      func() *cobra.Command
 }
 
-// offline returns a user without a cluster.
+// offline returns a user without a cluster. Pods need not settle, unless a test gives the flag.
 func offline(t *testing.T) user {
-	return user{t: t, tree: func() *cobra.Command { return cli.New() }}
+	return user{t: t, tree: func() *cobra.Command { return cli.New(cli.WithClientOptions(davit.WithWait(true, wait.WithSettle(0)))) }}
 }
 
 // online returns a user with a kubeconfig, and a namespace of their own.

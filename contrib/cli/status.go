@@ -22,8 +22,9 @@ func (a *app) statusCommand() *cobra.Command {
 For one that is not ready it shows the pod, container, reason, events and last log lines.`,
 	}
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 unless the newest revision is deployed and every object is ready")
+	newRunFlags(cmd).withReadiness(new(true))
 	return a.onRelease(cmd, func(s *session, name string) error {
-		client, key, err := s.open(name)
+		client, key, err := s.open(name, davit.WithWait(true, readiness(cmd)...))
 		if err != nil {
 			return err
 		}

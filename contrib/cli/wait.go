@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/pkg/errors"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit/davit/kube"
@@ -39,6 +37,7 @@ func (a *app) waitCommand() *cobra.Command {
 	set.BoolVar(&f.all, "all", false, "wait for every object of KIND")
 	set.BoolVarP(&f.everywhere, "all-namespaces", "A", false, "look in every namespace, with --selector or --all")
 	grace := set.Duration("grace", defaultGrace, graceUsage)
+	newRunFlags(cmd).withReadiness(new(true))
 	return a.command(cmd, func(s *session, args []string) error {
 		check, err := f.check()
 		if err != nil {
@@ -57,9 +56,12 @@ func (a *app) waitCommand() *cobra.Command {
 			}
 			s.progress.status(status)
 		})}
-		for _, kind := range kinds {
-			opts = append(opts, wait.WithCheck(kind.GroupKind(), check))
+		if check != nil {
+			for _, kind := range kinds {
+				opts = append(opts, wait.WithCheck(kind.GroupKind(), check))
+			}
 		}
+		opts = append(opts, readiness(cmd)...)
 		await := wait.New(s.cluster, opts...).Ready
 		if f.until == "delete" {
 			await = wait.New(s.cluster, opts...).Gone
@@ -78,41 +80,11 @@ func (a *app) waitCommand() *cobra.Command {
 
 // check returns what --for asks, or nil for each kind's own rule.
 func (f *waitFlags) check() (wait.Check, error) {
-	switch form, rest, _ := strings.Cut(f.until, "="); {
-	case f.until == "ready", f.until == "delete":
+	if f.until == "ready" || f.until == "delete" {
 		return nil, nil
-	case f.until == "create":
-		return wait.Exists, nil
-	case form == "condition" && rest != "":
-		name, status, _ := strings.Cut(rest, "=")
-		return condition(name, status), nil
-	case form == "jsonpath":
-		// A filter in the path has = in it too.
-		if end := strings.LastIndex(rest, "}="); end >= 0 {
-			return wait.Field(strings.Trim(rest[:end+1], `'"`), strings.Trim(rest[end+2:], `'"`)), nil
-		}
-		if i := strings.LastIndex(rest, "="); i > strings.LastIndexAny(rest, "]}") {
-			return wait.Field(strings.Trim(rest[:i], `'"`), strings.Trim(rest[i+1:], `'"`)), nil
-		}
 	}
-	return nil, errors.Errorf("--for %q: use ready, create, delete, condition=TYPE[=STATUS] or jsonpath={PATH}=VALUE", f.until)
-}
-
-// condition ignores letter case, as kubectl does.
-func condition(name, status string) wait.Check {
-	return func(obj *unstructured.Unstructured) wait.Verdict {
-		spelt := name
-		conditions, _, _ := unstructured.NestedSlice(obj.Object, "status", "conditions")
-		for _, c := range conditions {
-			if fields, ok := c.(map[string]any); ok && strings.EqualFold(fmt.Sprint(fields["type"]), name) {
-				spelt = fmt.Sprint(fields["type"])
-			}
-		}
-		if status == "" || strings.EqualFold(status, "true") {
-			return wait.Condition(spelt)(obj)
-		}
-		return wait.Field(fmt.Sprintf(".status.conditions[?(@.type==%q)].status", spelt), capitalised(status))(obj)
-	}
+	check, err := wait.ParseCheck(f.until)
+	return check, errors.WithMessage(err, "--for takes delete or a rule")
 }
 
 func (f *waitFlags) targets(ctx context.Context, s *session, args []string) ([]wait.Target, []kube.Ref, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/testcluster/corpus"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
 )
 
 var env testcluster.Shared
@@ -30,7 +31,7 @@ func TestMain(m *testing.M) {
 func installAndWait(t *testing.T, path string) (map[string]int32, error) {
 	t.Helper()
 	c := env.Get(t)
-	client, err := davit.New(c.Config())
+	client, err := davit.New(c.Config(), davit.WithWait(true, wait.WithSettle(0)))
 	require.NoError(t, err)
 	key := release.Key{Namespace: c.Namespace(t), Name: "app"}
 	_, installErr := install.New(client).Install(t.Context(), key, compose.Path(path))

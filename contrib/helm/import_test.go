@@ -30,6 +30,7 @@ import (
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
 	"github.com/davit/davit/upgrade"
+	"github.com/davit/davit/wait"
 )
 
 // site is a namespace that both helm and davit work in, on a release named web.
@@ -48,7 +49,7 @@ func newSite(t *testing.T, environment ...string) *site {
 	s.key = release.Key{Namespace: s.Namespace(t), Name: "web"}
 	s.command = helmCommand(t, append(environment, "KUBECONFIG="+s.Kubeconfig(t), "HELM_NAMESPACE="+s.key.Namespace)...)
 	cfg, requests := faults.Wrap(s.Config())
-	client, err := davit.New(cfg)
+	client, err := davit.New(cfg, davit.WithWait(true, wait.WithSettle(0)))
 	require.NoError(t, err)
 	s.client, s.requests = client, requests
 	return s

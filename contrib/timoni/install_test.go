@@ -14,13 +14,14 @@ import (
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
+	"github.com/davit/davit/wait"
 )
 
 func TestActionsOnACluster(t *testing.T) {
 	t.Parallel()
 	c, ctx, src := testcluster.New(t), t.Context(), timoni.Module(shop)
 	key := release.Key{Namespace: c.Namespace(t), Name: "web"}
-	client, err := davit.New(c.Config())
+	client, err := davit.New(c.Config(), davit.WithWait(true, wait.WithSettle(0)))
 	require.NoError(t, err)
 
 	_, err = install.New(client).Install(ctx, key, src, davit.WithValues(manifest.Values{"image": testcluster.ImageHeld}))

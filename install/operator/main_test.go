@@ -24,6 +24,7 @@ import (
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
+	"github.com/davit/davit/wait"
 )
 
 var env testcluster.Shared
@@ -82,7 +83,7 @@ func second(p *operator.Protocol) {
 }
 
 func (s *scene) newClient(cfg *rest.Config) *davit.Client {
-	client, err := davit.New(cfg)
+	client, err := davit.New(cfg, davit.WithWait(true, wait.WithSettle(0)))
 	require.NoError(s.t, err)
 	return client
 }

@@ -75,7 +75,7 @@ func (w *world) as(cfg *rest.Config, opts ...davit.ClientOption) *world {
 	other := *w
 	cfg, other.traffic = faults.Wrap(cfg)
 	var err error
-	opts = append([]davit.ClientOption{davit.WithTimeout(2 * time.Minute), davit.WithWait(true, wait.WithGrace(time.Second))}, opts...)
+	opts = append([]davit.ClientOption{davit.WithTimeout(2 * time.Minute), davit.WithWait(true, wait.WithGrace(time.Second), wait.WithSettle(0))}, opts...)
 	other.client, err = davit.New(cfg, opts...)
 	require.NoError(w, err)
 	return &other

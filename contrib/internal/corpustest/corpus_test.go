@@ -45,7 +45,7 @@ func TestLifeOfEachApplication(t *testing.T) {
 	corpus.Each(t, cluster, func(t *testing.T, app corpus.App) {
 		ctx, key := t.Context(), release.Key{Namespace: app.Namespace, Name: app.Name}
 		cfg, traffic := faults.Wrap(cluster.Config())
-		client, err := davit.New(cfg, davit.WithWait(true, exempt()...))
+		client, err := davit.New(cfg, davit.WithWait(true, exempt()...), davit.WithWait(true, wait.WithSettle(0)))
 		require.NoError(t, err)
 		checker := corpus.NewChecker(t, cluster, app)
 
