@@ -14,12 +14,29 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the API is compared with that of the last release
       - uses: actions/setup-go@v5
         with:
           go-version: 1.26.x
           cache-dependency-path: "**/go.sum"
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+
+  e2e:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    env:
+      KUBECONFIG: ${{ github.workspace }}/kubeconfig
+      DAVIT_E2E_IMAGE: busybox:1.37
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version: 1.26.x
+          cache-dependency-path: "**/go.sum"
+      - uses: helm/kind-action@v1
+      - run: go test -tags e2e -count 1 ./e2e
 
   # The workspace builds with the newest libraries. This builds the root with the oldest that its go.mod allows.
   floor:
