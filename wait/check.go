@@ -24,8 +24,8 @@ type Check func(*unstructured.Unstructured) Verdict
 
 // Default judges an object by the rule for its kind. Custom resources go by their conditions and observed generation.
 //
-// It sees that object only. A Waiter knows more: it also reads a workload's pods and ReplicaSets, a pending claim's storage
-// class, and the definition of a custom resource that has no status yet.
+// It sees that object only. A Waiter knows more: it lets containers settle, and reads a workload's pods and ReplicaSets,
+// a pending claim's storage class, and the definition of a custom resource that has no status yet.
 func Default(obj *unstructured.Unstructured) Verdict {
 	switch {
 	case obj == nil:

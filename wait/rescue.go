@@ -25,10 +25,10 @@ func (w *Waiter) rescued(start time.Time) *Waiter {
 	return &next
 }
 
-// note counts a state as progress until then, unless the item has been in it before, as it has in a crash loop.
+// note counts a workload's state as progress until then, unless it has been in it before, as it has in a crash loop.
 // The caller holds mu.
 func (r *run) note(it *item, state string, until time.Time) {
-	if r.rescue == nil || it.past[state] {
+	if r.rescue == nil || it.past[state] || !hasPods(it.ref.GroupKind()) {
 		return
 	}
 	if it.past == nil {
@@ -39,7 +39,7 @@ func (r *run) note(it *item, state string, until time.Time) {
 	}
 }
 
-// awaitStandstill returns errStuck once a workload is unready and nothing has made progress for the grace period.
+// awaitStandstill returns errStuck once a workload is unready and none has made progress for the grace period.
 func (r *run) awaitStandstill(ctx context.Context) error {
 	for {
 		left, stuck := r.standstill()
