@@ -1,8 +1,13 @@
 package cli
 
 import (
+	"encoding/json"
+	"strconv"
+	"strings"
+
 	"github.com/spf13/cobra"
 
+	"github.com/davit/davit/contrib/internal/leaves"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -12,7 +17,7 @@ func (a *app) getCommand() *cobra.Command {
 		a.getPart("manifest", "Print a revision's objects", func(p *printer, rel *release.Release) { p.objects(rel.Objects(), nil) }),
 		a.getPart("hooks", "Print a revision's hooks", func(p *printer, rel *release.Release) { p.objects(nil, rel.Hooks) }),
 		a.getPart("values", "Print the values that the user gave a revision", func(p *printer, rel *release.Release) {
-			encode(p, p.format, manifest.MergeValues(rel.Values))
+			encode(p, p.format, leaves.Map(rel.Values, withPoint))
 		}),
 		a.getPart("notes", "Print a revision's notes", func(p *printer, rel *release.Release) {
 			show(p, rel.Notes, func() {
@@ -22,6 +27,15 @@ func (a *app) getCommand() *cobra.Command {
 			})
 		}),
 	)
+}
+
+// withPoint writes a float so that it is read as one again.
+func withPoint(f manifest.Float) json.Number {
+	text := strconv.FormatFloat(float64(f), 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return json.Number(text)
 }
 
 func (a *app) getPart(part, short string, write func(*printer, *release.Release)) *cobra.Command {

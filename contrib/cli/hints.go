@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/contrib/isolate"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -87,6 +88,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(rollback.ErrUnknownRevision), "to-revision", "--list prints the revisions"},
 		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
+		{is(isolate.ErrLimit), "render-memory", "--render-memory and --render-cpu raise the limits"},
 		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
 		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback", "returns to the last good revision, as --atomic does by itself")},
 		{true, "ready", exemptionHint(err)},

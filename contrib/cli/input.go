@@ -51,7 +51,13 @@ type stoppable struct {
 func (r stoppable) Read(p []byte) (n int, err error) {
 	// Closing ends a read of most things, but not of a terminal or an inherited pipe.
 	if closer, ok := r.in.(io.Closer); !awaitInput(r.ctx, r.in) && ok {
-		defer context.AfterFunc(r.ctx, func() { _ = closer.Close() })()
+		interrupt, join := relay(func() { _ = closer.Close() })
+		cancel := context.AfterFunc(r.ctx, interrupt)
+		defer func() {
+			if !cancel() {
+				join()
+			}
+		}()
 	}
 	if r.ctx.Err() == nil {
 		n, err = r.in.Read(p)

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -82,7 +84,13 @@ func encode[T any](p *printer, format string, value T) {
 // toYAML leaves a document in JSON's notation, which is YAML too, where the encoder would fall short: it writes the
 // key "<<" as a merge, and does not escape all that a terminal obeys.
 func toYAML(data []byte) ([]byte, error) {
-	block, err := yaml.JSONToYAML(data)
+	// The encoder would make 1 of 1.0, so that passes through it as a word.
+	word, marked := "x"+rand.Text(), data
+	if bytes.Contains(data, []byte(".0\n")) || bytes.Contains(data, []byte(".0,\n")) {
+		marked = regexp.MustCompile(`(?m) (-?\d+\.0)(,?)$`).ReplaceAll(data, []byte(` "`+word+`$1"$2`))
+	}
+	block, err := yaml.JSONToYAML(marked)
+	block = bytes.ReplaceAll(block, []byte(word), nil)
 	if bytes.Contains(data, []byte(`"<<":`)) || bytes.ContainsFunc(block, func(r rune) bool { return r >= '\x7f' && obeyed(r) }) {
 		return data, nil
 	}

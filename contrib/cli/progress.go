@@ -36,11 +36,11 @@ func newProgress(ctx context.Context, w io.Writer) *progress {
 		p.live = &display{fd: fd, palette: p.palette, began: time.Now()}
 	}
 	stopped := make(chan struct{})
-	var following sync.WaitGroup
-	following.Go(func() { p.follow(ctx, stopped) })
+	follow, join := relay(func() { p.follow(ctx, stopped) })
+	go follow()
 	p.stop = sync.OnceFunc(func() {
 		close(stopped)
-		following.Wait()
+		join()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.write(p.live.erase())
@@ -65,11 +65,15 @@ func (p *progress) follow(ctx context.Context, stopped <-chan struct{}) {
 			cancelled = nil
 			p.say(yellow, "stopping", "")
 		case <-frames:
-			p.mu.Lock()
-			p.write(p.live.erase() + p.live.draw(p.awaited))
-			p.mu.Unlock()
+			p.redraw()
 		}
 	}
+}
+
+func (p *progress) redraw() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.write(p.live.erase() + p.live.draw(p.awaited))
 }
 
 // write drops errors: a run is not to fail because nobody is watching it.

@@ -44,10 +44,10 @@ func (a *app) newSession(cmd *cobra.Command, progress io.Writer) *session {
 }
 
 func (s *session) close() {
-	s.progress.stop()
 	for _, disconnect := range s.closers {
-		disconnect()
+		defer disconnect()
 	}
+	s.progress.stop()
 }
 
 func (s *session) given(flag string) bool { return s.cmd.Flags().Changed(flag) }

@@ -54,6 +54,7 @@ type sourceFlags struct {
 func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 	f, set := &sourceFlags{}, cmd.Flags()
 	f.addValueFlags(set)
+	f.addLimitFlags(set)
 	set.StringVar(&f.version, "version", "", "the `version` of a chart or module, or a constraint for a chart (default the newest)")
 	set.BoolVar(&f.devel, "devel", false, "let a chart's pre-releases count as versions")
 	set.StringVar(&f.repo, "repo", "", "the `URL` of the chart repository that holds SOURCE")
@@ -79,6 +80,9 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 	inputs := append(slices.Clone(f.files), location)
 	if first := slices.Index(inputs, stream); first >= 0 && slices.Contains(inputs[first+1:], stream) {
 		return nil, nil, errors.New("- is given twice, but the standard input can be read only once")
+	}
+	if err := f.checkLimits(); err != nil {
+		return nil, nil, err
 	}
 	if err := f.prepareAccess(s); err != nil {
 		return nil, nil, err
@@ -215,15 +219,15 @@ func (f *sourceFlags) source(s *session, kind sourceKind, location string) manif
 }
 
 func (f *sourceFlags) chartOptions() []helm.Option {
-	return []helm.Option{
+	return append(isolation(&f.limitFlags, helm.WithIsolation),
 		helm.WithVersion(f.version), helm.WithPrereleases(f.devel), helm.WithRepository(f.repo), helm.WithSubNotes(f.subNotes),
 		helm.WithCredentials(f.username, f.password), helm.WithPlainHTTP(f.plainHTTP), helm.WithTransport(f.transport),
-	}
+	)
 }
 
 func (f *sourceFlags) moduleOptions() []timoni.Option {
-	return []timoni.Option{
+	return append(isolation(&f.limitFlags, timoni.WithIsolation),
 		timoni.WithVersion(f.version), timoni.WithPackage(f.pkg), timoni.WithCache(f.cacheDir),
 		timoni.WithCredentials(f.username, f.password), timoni.WithPlainHTTP(f.plainHTTP), timoni.WithTransport(f.transport),
-	}
+	)
 }

@@ -18,6 +18,7 @@ import (
 )
 
 type valueFlags struct {
+	limitFlags
 	files, set, setString []string
 	// hollow names an input that looks like the output of a command that failed: a pipe without values, or a blank file.
 	hollow string
@@ -37,7 +38,7 @@ func (f *valueFlags) values(s *session, kind sourceKind) (_ manifest.Values, err
 			return nil, err
 		}
 	}
-	values, err := helm.Set(manifest.MergeValues(layers...), f.set...)
+	values, err := helm.SetTyped(manifest.MergeValues(layers...), f.set...)
 	if err != nil {
 		return nil, errors.WithMessage(err, "--set")
 	}
@@ -59,7 +60,9 @@ func (f *valueFlags) readValues(s *session, path string, kind sourceKind) (value
 	}
 	// Timoni has its values under the key "values", which to a chart is a key like any other.
 	if err == nil && (isCUE || kind == kindModule) {
-		values, err = timoni.ParseValues(name, data)
+		ctx, cancel := s.bounded()
+		defer cancel()
+		values, err = timoni.ParseValuesContext(ctx, name, data, isolation(&f.limitFlags, timoni.WithIsolation)...)
 	}
 	for _, warning := range warnings {
 		s.progress.warn(warning)

@@ -15,21 +15,23 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
-// capabilities describes the cluster to templates. What the input leaves out is as in helm template.
-func capabilities(in manifest.Input, crds []manifest.Object) (*common.Capabilities, error) {
+// capabilities describes a cluster to templates. What is not known of it is as in helm template.
+func capabilities(serverVersion string) (*common.Capabilities, error) {
 	caps := common.DefaultCapabilities.Copy()
-	if in.ServerVersion != "" {
-		version, err := common.ParseKubeVersion(in.ServerVersion)
+	if serverVersion != "" {
+		version, err := common.ParseKubeVersion(serverVersion)
 		if err != nil {
 			return nil, errors.Wrap(err, "server version")
 		}
 		caps.KubeVersion = *version
 	}
-	if in.APIVersions == nil {
-		return caps, nil
-	}
-	// Helm installs crds/ before it renders, so charts expect to find their own APIs on the first install.
-	apis := slices.Clone(in.APIVersions)
+	return caps, nil
+}
+
+// withAPIsOf adds to a cluster's APIs. Helm installs crds/ before it renders, so charts expect to find their own
+// on the first install.
+func withAPIsOf(crds []manifest.Object, served []string) []string {
+	apis := slices.Clone(served)
 	for _, crd := range crds {
 		group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
 		kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
@@ -42,8 +44,7 @@ func capabilities(in manifest.Input, crds []manifest.Object) (*common.Capabiliti
 		}
 	}
 	slices.Sort(apis)
-	caps.APIVersions = slices.Compact(apis)
-	return caps, nil
+	return slices.Compact(apis)
 }
 
 // lookup is the template function: one object, or a list if name is empty. What is absent is an empty map.

@@ -18,6 +18,9 @@ const (
 	maxDocuments   = 4 * maxObjects
 	maxWeight      = 5_000_000
 	mapWeight      = 8
+	// These two are for the assignments of one call of Set.
+	maxSetItems = 500_000
+	maxSetDepth = 200
 )
 
 func overLimit(limit int, what string) error {

@@ -27,6 +27,7 @@ const (
 // loaded is a chart as it was published. Renderings share it and never change it.
 type loaded struct {
 	root    *chart.Chart
+	files   archive.Files
 	digest  string
 	schemas schemaCache
 }
@@ -71,8 +72,12 @@ func loadFolder(fsys fs.FS, dir string) (*loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := assemble(&r, files, 0)
-	return &loaded{root: root}, invalid(err)
+	return load(&r, files, "")
+}
+
+func load(r *reader, files archive.Files, digest string) (*loaded, error) {
+	root, err := assemble(r, files, 0)
+	return &loaded{root: root, files: files, digest: digest}, invalid(err)
 }
 
 func parseIgnore(text []byte) (*ignore.Rules, error) {
@@ -87,11 +92,15 @@ func parseIgnore(text []byte) (*ignore.Rules, error) {
 }
 
 func loadArchive(data []byte, digest string) (*loaded, error) {
-	root, err := unpack(&reader{}, data, 0)
-	return &loaded{root: root, digest: digest}, invalid(err)
+	var r reader
+	files, err := unpack(&r, data)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	return load(&r, files, digest)
 }
 
-func unpack(r *reader, data []byte, depth int) (*chart.Chart, error) {
+func unpack(r *reader, data []byte) (archive.Files, error) {
 	entries, err := r.Unpack(data)
 	if err != nil {
 		return nil, err
@@ -104,7 +113,7 @@ func unpack(r *reader, data []byte, depth int) (*chart.Chart, error) {
 			return nil, errors.New("the archive has Chart.yaml at its top, not in a folder: pack the chart with helm package")
 		}
 	}
-	return assemble(r, files, depth)
+	return files, nil
 }
 
 // assemble loads sub-charts itself, where Helm's loader would, so that nested archives share one size limit
@@ -139,8 +148,9 @@ func assemble(r *reader, files archive.Files, depth int) (*chart.Chart, error) {
 	for _, name := range slices.Sorted(maps.Keys(nested)) {
 		var sub *chart.Chart
 		if packed, ok := nested[name][""]; ok {
-			sub, err = unpack(r, packed, depth+1)
-		} else {
+			nested[name], err = unpack(r, packed)
+		}
+		if err == nil {
 			sub, err = assemble(r, nested[name], depth+1)
 		}
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/davit/davit/contrib/internal/oci"
+	"github.com/davit/davit/contrib/isolate"
 )
 
 // Option configures a chart source.
@@ -15,6 +16,8 @@ type options struct {
 	prereleases bool
 	subNotes    bool
 	access      oci.Access
+	// limits is nil for rendering in this process.
+	limits *isolate.Limits
 }
 
 func collect(opts []Option) options {
@@ -46,6 +49,10 @@ func WithPlainHTTP(on bool) Option { return func(o *options) { o.access.PlainHTT
 
 // WithTransport sends downloads through t, for a private certificate authority, a client certificate or a proxy.
 func WithTransport(t http.RoundTripper) Option { return func(o *options) { o.access.Transport = t } }
+
+// WithIsolation renders in a child process, which ends with the context or at one of the limits. Without it nothing
+// can stop a template, and one that takes all memory or calls itself through tpl ends the program.
+func WithIsolation(limits isolate.Limits) Option { return func(o *options) { o.limits = &limits } }
 
 // WithSubNotes adds the notes of sub-charts after the chart's own.
 func WithSubNotes(on bool) Option { return func(o *options) { o.subNotes = on } }

@@ -25,6 +25,8 @@ type output struct {
 	crds, objects []manifest.Object
 	hooks         []hook
 	warnings      []string
+	// stopped, if set, returns an error once the work is not wanted.
+	stopped func() error
 	// used is what the documents have taken of the limits.
 	used struct{ documents, objects, weight int }
 }
@@ -50,6 +52,9 @@ func (o *output) documents(text string) ([]string, error) {
 }
 
 func (o *output) parse(file, text string) ([]manifest.Object, error) {
+	if o.stopped != nil && o.stopped() != nil {
+		return nil, o.stopped()
+	}
 	objects, warnings, err := manifest.Parse(file, []byte(text), manifest.WithGenerated(true))
 	o.warnings = append(o.warnings, warnings...)
 	if o.used.objects += len(objects); o.used.objects > maxObjects {
@@ -63,8 +68,8 @@ func (o *output) parse(file, text string) ([]manifest.Object, error) {
 	return objects, invalid(err)
 }
 
-func (o *output) addCRDs(c *chart.Chart) error {
-	for _, crd := range c.CRDObjects() {
+func (o *output) addCRDs(files []chart.CRD) error {
+	for _, crd := range files {
 		objects, err := o.parse(filepath.ToSlash(crd.Filename), string(crd.File.Data))
 		if err != nil {
 			return err

@@ -85,7 +85,7 @@ func (r *record) convert(ctx context.Context, key release.Key, meta metav1.Objec
 	for _, f := range r.Chart.Files {
 		stored.Files = append(stored.Files, &common.File{Name: f.Name, Data: f.Data})
 	}
-	if err := out.addCRDs(stored); err != nil && worked {
+	if err := out.addCRDs(stored.CRDObjects()); err != nil && worked {
 		return nil, err
 	}
 	docs, err := out.documents(r.Manifest)

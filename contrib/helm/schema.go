@@ -27,7 +27,7 @@ type schemaCache struct {
 	entries map[string]*once.Value[*jsonschema.Schema]
 }
 
-func (c *schemaCache) compile(ctx context.Context, text []byte, access oci.Access) (*jsonschema.Schema, error) {
+func (c *schemaCache) compile(ctx context.Context, text []byte, fetch fetcher) (*jsonschema.Schema, error) {
 	c.mu.Lock()
 	if c.entries == nil {
 		c.entries = map[string]*once.Value[*jsonschema.Schema]{}
@@ -45,7 +45,7 @@ func (c *schemaCache) compile(ctx context.Context, text []byte, access oci.Acces
 			return nil, invalid(err)
 		}
 		compiler := jsonschema.NewCompiler()
-		compiler.UseLoader(refLoader(func(ref string) (any, error) { return loadRef(ctx, ref, access) }))
+		compiler.UseLoader(refLoader(func(ref string) (any, error) { return loadRef(ref, fetch) }))
 		if err := compiler.AddResource("file:///"+schemaFile, doc); err != nil {
 			return nil, invalid(err)
 		}
@@ -61,19 +61,26 @@ type refLoader func(ref string) (any, error)
 
 func (f refLoader) Load(ref string) (any, error) { return f(ref) }
 
-func loadRef(ctx context.Context, ref string, access oci.Access) (any, error) {
+// fetcher downloads a schema that another refers to.
+type fetcher func(url string) ([]byte, error)
+
+func loadRef(ref string, fetch fetcher) (any, error) {
 	if strings.HasPrefix(ref, "urn:") {
 		return true, nil // as in Helm, a name that cannot be looked up allows anything
 	}
-	address, err := parseURL(ref)
-	if err != nil {
-		return nil, err
-	}
-	data, err := download(ctx, address, address, oci.Access{Transport: access.Transport})
+	data, err := fetch(ref)
 	if err != nil {
 		return nil, err
 	}
 	return parseSchema(data)
+}
+
+func downloadSchema(ctx context.Context, url string, access oci.Access) ([]byte, error) {
+	address, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return download(ctx, address, address, access)
 }
 
 func parseSchema(text []byte) (any, error) {
@@ -84,11 +91,11 @@ func parseSchema(text []byte) (any, error) {
 }
 
 // violations checks the values of c and of its sub-charts against their schemas.
-func (c *schemaCache) violations(ctx context.Context, ch *chart.Chart, vals table, path []string, access oci.Access) ([]string, error) {
+func (c *schemaCache) violations(ctx context.Context, ch *chart.Chart, vals table, path []string, fetch fetcher) ([]string, error) {
 	var found []string
 	if ch.Schema != nil {
 		file := ch.ChartFullPath() + "/" + schemaFile
-		schema, err := c.compile(ctx, ch.Schema, access)
+		schema, err := c.compile(ctx, ch.Schema, fetch)
 		if err != nil {
 			return nil, errors.Wrap(err, file)
 		}
@@ -102,7 +109,7 @@ func (c *schemaCache) violations(ctx context.Context, ch *chart.Chart, vals tabl
 	}
 	for _, sub := range ch.Dependencies() {
 		scoped, _ := vals[sub.Name()].(table)
-		more, err := c.violations(ctx, sub, scoped, append(slices.Clip(path), sub.Name()), access)
+		more, err := c.violations(ctx, sub, scoped, append(slices.Clip(path), sub.Name()), fetch)
 		if err != nil {
 			return nil, err
 		}

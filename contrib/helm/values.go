@@ -1,16 +1,14 @@
 package helm
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/pkg/errors"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/contrib/internal/leaves"
 )
 
 type table = map[string]any
@@ -161,49 +159,4 @@ func dropNulls(t table) {
 	}
 }
 
-func copyTable(t table) table { return mapLeaves(t, func(v any) any { return v }).(table) }
-
-// mapLeaves copies maps and lists, and passes everything else through f.
-func mapLeaves(value any, f func(any) any) any {
-	switch value := value.(type) {
-	case table:
-		out := make(table, len(value))
-		for key, inner := range value {
-			out[key] = mapLeaves(inner, f)
-		}
-		return out
-	case []any:
-		out := make([]any, len(value))
-		for i, inner := range value {
-			out[i] = mapLeaves(inner, f)
-		}
-		return out
-	}
-	return f(value)
-}
-
-// plain copies values into the types that manifest.Values promises, whatever Go types they came in.
-func plain(vals table) (manifest.Values, error) {
-	out := manifest.Values{}
-	if len(vals) == 0 {
-		return out, nil
-	}
-	data, err := json.Marshal(vals)
-	if err == nil {
-		err = kjson.Unmarshal(data, &out)
-	}
-	return out, errors.Wrap(err, "values")
-}
-
-// forTemplates gives templates the numbers that they were written for. Helm reads every number in a values
-// file as a float64, and charts rely on it ("gt .Values.replicas 1.0"). From a million up a float64 prints
-// as 1e+06, which nobody wants, so those integers stay exact, as they do with Helm's --set.
-func forTemplates(vals manifest.Values) (table, error) {
-	vals, err := plain(vals)
-	return mapLeaves(vals, func(v any) any {
-		if n, ok := v.(int64); ok && -1e6 < n && n < 1e6 {
-			return float64(n)
-		}
-		return v
-	}).(table), err
-}
+func copyTable(t table) table { return leaves.Map(t, func(v any) any { return v }) }

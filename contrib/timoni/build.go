@@ -3,6 +3,7 @@ package timoni
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -17,6 +18,8 @@ import (
 	"cuelang.org/go/mod/module"
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/archive"
+	"github.com/davit/davit/contrib/internal/child"
 	"github.com/davit/davit/manifest"
 )
 
@@ -31,53 +34,105 @@ const (
 	reservedNames = "#HealthCheck: {...}\n#HealthCheckForCondition: {...}\n"
 )
 
-func build(m *contents, pkg string, in manifest.Input) (_ *manifest.Bundle, err error) {
-	given := manifest.MergeValues(in.Values)
-	hide := hiding(given)
-	defer func() {
-		if r := recover(); r != nil {
-			err = errors.New("CUE failed on the module: " + hide(fmt.Sprint(r)))
-		}
-	}()
-	// A cue.Context keeps all that it has built and is not for concurrent use, so each rendering has its own.
-	cc := cuecontext.New()
-	root, name, err := instantiate(cc, m, pkg, in, given)
+// cueStack bounds the stack of an evaluation in a child process.
+const cueStack = 128 << 20
+
+func init() {
+	building().Serve()
+	parsing().Serve()
+}
+
+type parent = child.Parent[child.Nothing, child.Nothing]
+
+func building() child.Job[request, built, child.Nothing, child.Nothing] {
+	return child.Job[request, built, child.Nothing, child.Nothing]{Name: "davit: building a module", Stack: cueStack, Do: build}
+}
+
+// request is a module and a manifest.Input, in a form that can be sent to a child process.
+type request struct {
+	Files                          archive.Files
+	Version, Package               string
+	Name, Namespace, ServerVersion string
+	Values                         manifest.Values
+}
+
+// built is all that is taken from an evaluated module.
+type built struct {
+	Name   string
+	Sets   []applySet
+	Checks []healthCheck
+	// Config is nil if the instance has none that is concrete.
+	Config manifest.Values
+}
+
+func render(ctx context.Context, m *contents, in manifest.Input, o options) (*manifest.Bundle, error) {
+	if _, err := json.Marshal(in.Values); err != nil {
+		return nil, invalid(errors.Wrap(err, "values"))
+	}
+	b, err := building().Run(ctx, o.limits, request{
+		Files: m.files, Version: m.version, Package: cmp.Or(o.pkg, mainPackage),
+		Name: in.Name, Namespace: in.Namespace, ServerVersion: in.ServerVersion, Values: in.TypedValues(),
+	}, nil)
 	if err != nil {
-		return nil, describe(err, hide)
+		return nil, err
 	}
-	if err := check(root); err != nil {
-		return nil, describe(err, hide)
+	if b.Config == nil {
+		b.Config = in.Values
 	}
-	bundle := &manifest.Bundle{Info: manifest.Info{Name: name, Version: m.version, Digest: m.digest}}
-	if err := addStages(bundle, root); err != nil {
-		return nil, describe(err, hide)
-	}
-	// The instance's config has the schema's defaults, and is concrete where values still lacks the name.
-	config, err := export(root.LookupPath(cue.ParsePath("timoni.instance.config")))
-	if bundle.Values, _ = config.(manifest.Values); err != nil || bundle.Values == nil {
-		bundle.Values = given
+	bundle := &manifest.Bundle{Info: manifest.Info{Name: b.Name, Version: m.version, Digest: m.digest}, Values: manifest.MergeValues(b.Config)}
+	if err := addStages(ctx, bundle, b); err != nil {
+		return nil, err
 	}
 	return bundle, nil
 }
 
+func build(_ context.Context, req request, _ parent) (out built, err error) {
+	hide := hiding(req.Values)
+	defer func() {
+		if r := recover(); r != nil {
+			err = invalid(errors.New("CUE failed on the module: " + hide(fmt.Sprint(r))))
+		}
+	}()
+	var root cue.Value
+	var floats wholeFloats
+	for again := true; again; again = floats.learn(err) {
+		// A cue.Context keeps all that it has built and is not for concurrent use, so each evaluation has its own.
+		if root, out.Name, err = instantiate(cuecontext.New(), req, floats.spell(req.Values)); err == nil {
+			err = check(root)
+		}
+	}
+	if err == nil {
+		out.Sets, err = applySets(root)
+	}
+	if err != nil {
+		return out, invalid(describe(err, hide))
+	}
+	out.Checks = healthChecks(root)
+	// The instance's config has the schema's defaults, and is concrete where values still lacks the name.
+	if config, err := export(root.LookupPath(cue.ParsePath("timoni.instance.config"))); err == nil {
+		out.Config, _ = config.(manifest.Values)
+	}
+	return out, nil
+}
+
 // instantiate loads the package with the values and tags in place, and returns it with the module's name.
-func instantiate(cc *cue.Context, m *contents, pkg string, in manifest.Input, given manifest.Values) (cue.Value, string, error) {
-	dir := "."
+func instantiate(cc *cue.Context, req request, given manifest.Values) (cue.Value, string, error) {
+	dir, pkg := ".", req.Package
 	if pkg != mainPackage {
 		dir = pkg
 	}
 	valuesFile := path.Join(dir, "values.cue")
-	if _, ok := m.files[valuesFile]; !ok {
+	if _, ok := req.Files[valuesFile]; !ok {
 		return cue.Value{}, "", errors.Errorf("no package %s: the module has no %s", pkg, valuesFile)
 	}
 	files := map[string]load.Source{}
-	for name, data := range m.files {
+	for name, data := range req.Files {
 		files[mounted(name)] = load.FromBytes(data)
 	}
 	generated := "package " + pkg + "\n" + reservedNames
 	if len(given) > 0 {
 		// Unifying cannot override, so the module's values.cue gives way to a merged one.
-		defaults, err := valuesIn(cc, valuesFile, m.files[valuesFile])
+		defaults, err := valuesIn(cc, valuesFile, req.Files[valuesFile])
 		if err != nil {
 			return cue.Value{}, "", err
 		}
@@ -101,10 +156,10 @@ func instantiate(cc *cue.Context, m *contents, pkg string, in manifest.Input, gi
 		AcceptLegacyModules: true,
 		Registry:            noRegistry{},
 		Env:                 []string{},
-		Tags:                []string{"name=" + in.Name, "namespace=" + in.Namespace},
+		Tags:                []string{"name=" + req.Name, "namespace=" + req.Namespace},
 		TagVars: map[string]load.TagVar{
-			"moduleVersion": constant(m.version),
-			"kubeVersion":   constant(cmp.Or(strings.TrimPrefix(in.ServerVersion, "v"), offlineKubeVersion)),
+			"moduleVersion": constant(req.Version),
+			"kubeVersion":   constant(cmp.Or(strings.TrimPrefix(req.ServerVersion, "v"), offlineKubeVersion)),
 		},
 	})[0]
 	if instance.Err != nil {

@@ -72,25 +72,15 @@ type contents struct {
 }
 
 func newSource(name string, opts []Option, read func(context.Context, options) (*contents, error)) manifest.Source {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
+	o := collect(opts)
 	var kept once.Value[*contents]
 	return manifest.SourceFunc(func(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
 		module, err := kept.Get(ctx, func(ctx context.Context) (*contents, error) { return read(ctx, o) })
 		if err != nil {
 			return nil, errors.Wrapf(err, "module %s", name)
 		}
-		bundle, err := build(module, cmp.Or(o.pkg, mainPackage), in)
-		if err != nil {
-			return nil, errors.Wrapf(invalid(err), "module %s", name)
-		}
-		// CUE cannot be interrupted.
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return bundle, nil
+		bundle, err := render(ctx, module, in, o)
+		return bundle, errors.Wrapf(err, "module %s", name)
 	})
 }
 
@@ -110,7 +100,7 @@ func readFolder(fsys fs.FS, dir string, o options) (*contents, error) {
 
 // invalid marks a fault in the module or its values, as opposed to one in reaching it.
 func invalid(err error) error {
-	if errors.Is(err, manifest.ErrInvalid) {
+	if err == nil || errors.Is(err, manifest.ErrInvalid) {
 		return err
 	}
 	return &manifest.Error{Err: err}

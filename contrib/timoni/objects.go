@@ -1,6 +1,7 @@
 package timoni
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -13,22 +14,79 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
-// addStages makes a stage of each apply set that has objects, in the order in which they are written.
-func addStages(bundle *manifest.Bundle, root cue.Value) error {
+type applySet struct {
+	Name  string
+	Items []item
+}
+
+// item is an object, or a Kubernetes list. JSON is empty if there is nothing to apply.
+type item struct {
+	Origin manifest.Origin
+	JSON   []byte
+}
+
+type healthCheck struct{ Name, Group, Kind string }
+
+// applySets returns the sets in the order in which they are written.
+func applySets(root cue.Value) (all []applySet, _ error) {
 	sets, err := root.LookupPath(cue.ParsePath("timoni.apply")).Fields()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for sets.Next() {
 		items, err := sets.Value().List()
 		if err != nil {
-			return err
+			return nil, err
 		}
-		stage := manifest.Stage{Name: sets.Selector().Unquoted()}
-		for i := 0; items.Next(); i++ {
-			objects, warnings, err := objectsIn(items.Value())
+		set := applySet{Name: sets.Selector().Unquoted()}
+		for items.Next() {
+			it, err := exportItem(items.Value())
 			if err != nil {
-				return errors.Wrapf(err, "timoni.apply.%s[%d]", stage.Name, i)
+				return nil, errors.Wrapf(err, "timoni.apply.%s[%d]", set.Name, len(set.Items))
+			}
+			set.Items = append(set.Items, it)
+		}
+		all = append(all, set)
+	}
+	return all, nil
+}
+
+func exportItem(v cue.Value) (it item, _ error) {
+	content, err := export(v)
+	if err != nil || content == nil {
+		return it, err
+	}
+	// Modules emit these for those who pipe the output through kustomize. No cluster serves them.
+	if fields, _ := content.(manifest.Values); strings.HasPrefix(fmt.Sprint(fields["apiVersion"]), "kustomize.config.k8s.io/") {
+		return it, nil
+	}
+	if it.Origin = originOf(v.LookupPath(cue.ParsePath("kind"))); it.Origin.File == "" {
+		it.Origin = originOf(v)
+	}
+	it.JSON, err = json.Marshal(content)
+	return it, err
+}
+
+func healthChecks(root cue.Value) (all []healthCheck) {
+	for checks, err := root.LookupPath(cue.ParsePath("timoni.healthChecks")).Fields(); err == nil && checks.Next(); {
+		group, _ := checks.Value().LookupPath(cue.ParsePath("group")).String()
+		kind, _ := checks.Value().LookupPath(cue.ParsePath("kind")).String()
+		all = append(all, healthCheck{checks.Selector().Unquoted(), group, kind})
+	}
+	return all
+}
+
+// addStages makes a stage of each apply set that has objects.
+func addStages(ctx context.Context, bundle *manifest.Bundle, b built) error {
+	for _, set := range b.Sets {
+		stage := manifest.Stage{Name: set.Name}
+		for i, it := range set.Items {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			objects, warnings, err := objectsIn(it)
+			if err != nil {
+				return errors.Wrapf(invalid(err), "timoni.apply.%s[%d]", set.Name, i)
 			}
 			stage.Objects = append(stage.Objects, objects...)
 			bundle.Warnings = append(bundle.Warnings, warnings...)
@@ -37,35 +95,21 @@ func addStages(bundle *manifest.Bundle, root cue.Value) error {
 			bundle.Stages = append(bundle.Stages, stage)
 		}
 	}
-	bundle.Warnings = append(bundle.Warnings, unusedChecks(root, bundle.Stages)...)
+	bundle.Warnings = append(bundle.Warnings, unusedChecks(b.Checks, bundle.Objects())...)
 	return nil
 }
 
-// objectsIn returns the object that item is, or the items of a Kubernetes list.
-func objectsIn(item cue.Value) ([]manifest.Object, []string, error) {
-	content, err := export(item)
-	if err != nil || content == nil {
-		return nil, nil, err
-	}
-	// Modules emit these for those who pipe the output through kustomize. No cluster serves them.
-	if fields, _ := content.(manifest.Values); strings.HasPrefix(fmt.Sprint(fields["apiVersion"]), "kustomize.config.k8s.io/") {
+func objectsIn(it item) ([]manifest.Object, []string, error) {
+	if len(it.JSON) == 0 {
 		return nil, nil, nil
 	}
-	data, err := json.Marshal(content)
-	if err != nil {
-		return nil, nil, err
-	}
-	origin := originOf(item.LookupPath(cue.ParsePath("kind")))
-	if origin.File == "" {
-		origin = originOf(item)
-	}
-	objects, warnings, err := manifest.Parse(origin.File, data, manifest.WithGenerated(true))
+	objects, warnings, err := manifest.Parse(it.Origin.File, it.JSON, manifest.WithGenerated(true))
 	var fault *manifest.Error
 	if errors.As(err, &fault) {
-		return nil, nil, &manifest.Error{Origin: origin, Err: fault.Err} // its line is that of the JSON
+		return nil, nil, &manifest.Error{Origin: it.Origin, Err: fault.Err} // its line is that of the JSON
 	}
 	for i := range objects {
-		objects[i].Origin = origin
+		objects[i].Origin = it.Origin
 		translateActions(objects[i])
 	}
 	return objects, warnings, err
@@ -88,21 +132,12 @@ func translateActions(obj manifest.Object) {
 }
 
 // unusedChecks warns of the module's health checks that would have judged one of its objects.
-func unusedChecks(root cue.Value, stages []manifest.Stage) []string {
-	checks, err := root.LookupPath(cue.ParsePath("timoni.healthChecks")).Fields()
-	if err != nil {
-		return nil
-	}
-	var warnings []string
-	for checks.Next() {
-		group, _ := checks.Value().LookupPath(cue.ParsePath("group")).String()
-		kind, _ := checks.Value().LookupPath(cue.ParsePath("kind")).String()
-		judged := func(obj manifest.Object) bool {
-			return obj.GroupVersionKind().Group == group && (kind == "" || obj.GetKind() == kind)
-		}
-		if slices.ContainsFunc(stages, func(s manifest.Stage) bool { return slices.ContainsFunc(s.Objects, judged) }) {
-			warnings = append(warnings, fmt.Sprintf("the module's health check %q is not evaluated: its objects are judged by the default rules",
-				checks.Selector().Unquoted()))
+func unusedChecks(checks []healthCheck, objects []manifest.Object) (warnings []string) {
+	for _, c := range checks {
+		if slices.ContainsFunc(objects, func(obj manifest.Object) bool {
+			return obj.GroupVersionKind().Group == c.Group && (c.Kind == "" || obj.GetKind() == c.Kind)
+		}) {
+			warnings = append(warnings, fmt.Sprintf("the module's health check %q is not evaluated: its objects are judged by the default rules", c.Name))
 		}
 	}
 	return warnings

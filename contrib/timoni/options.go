@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/davit/davit/contrib/internal/oci"
+	"github.com/davit/davit/contrib/isolate"
 )
 
 // Option configures a module source. An empty string leaves the default, so flags map straight onto options.
@@ -13,7 +14,21 @@ type options struct {
 	version, digest, pkg string
 	cache                oci.Cache
 	access               oci.Access
+	// limits is nil for evaluating in this process.
+	limits *isolate.Limits
 }
+
+func collect(opts []Option) options {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// WithIsolation evaluates CUE in a child process, which ends with the context or at one of the limits. Without it
+// nothing can stop an evaluation, and one that takes all memory ends the program.
+func WithIsolation(limits isolate.Limits) Option { return func(o *options) { o.limits = &limits } }
 
 // WithVersion names the tag to pull, "latest" by default, or a digest as "@sha256:...".
 // For a folder it is the version that the module is told it has, "0.0.0-devel" by default.

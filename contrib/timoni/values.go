@@ -1,6 +1,7 @@
 package timoni
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"cuelang.org/go/cue/literal"
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/child"
 	"github.com/davit/davit/manifest"
 )
 
@@ -47,19 +49,43 @@ func readValues(path string) (manifest.Values, error) {
 
 // ParseValues reads values in CUE if name ends in .cue, and otherwise in YAML or JSON. In CUE they are the
 // field "values", which must be concrete. In YAML and JSON they are under "values" if that is the only key,
-// as Timoni has it, or else at the top. The result is merged, stored and reused like any other values.
+// as Timoni has it, or else at the top. A whole float, such as 1.0, is a [manifest.Float]. The result is merged,
+// stored and reused like any other values.
 func ParseValues(name string, data []byte) (manifest.Values, error) {
-	if !strings.HasSuffix(strings.ToLower(name), ".cue") {
-		vals, err := manifest.ParseValues(name, data)
+	return ParseValuesContext(context.Background(), name, data)
+}
+
+// ParseValuesContext is [ParseValues] for CUE that may run away. Of the options it heeds [WithIsolation].
+func ParseValuesContext(ctx context.Context, name string, data []byte, opts ...Option) (vals manifest.Values, err error) {
+	switch {
+	case !strings.HasSuffix(strings.ToLower(name), ".cue"):
+		vals, err = manifest.ParseValues(name, data)
 		if inner, ok := vals["values"].(manifest.Values); ok && len(vals) == 1 {
-			return inner, err
+			vals = inner
 		}
-		return vals, err
+	case len(data) > maxValuesBytes:
+		err = invalid(errors.Errorf("%s: over the limit of %d MiB", name, maxValuesBytes>>20))
+	default:
+		vals, err = parsing().Run(ctx, collect(opts).limits, cueFile{name, data}, nil)
 	}
-	if len(data) > maxValuesBytes {
-		return nil, invalid(errors.Errorf("%s: over the limit of %d MiB", name, maxValuesBytes>>20))
+	if err != nil {
+		return nil, err
 	}
-	value, err := valuesIn(cuecontext.New(), name, data)
+	return keepFloats(vals), nil
+}
+
+type cueFile struct {
+	Name string
+	Data []byte
+}
+
+func parsing() child.Job[cueFile, manifest.Values, child.Nothing, child.Nothing] {
+	return child.Job[cueFile, manifest.Values, child.Nothing, child.Nothing]{Name: "davit: evaluating values", Stack: cueStack, Do: evaluate}
+}
+
+func evaluate(_ context.Context, file cueFile, p parent) (manifest.Values, error) {
+	p.At(file.Name)
+	value, err := valuesIn(cuecontext.New(), file.Name, file.Data)
 	if err == nil {
 		err = value.Validate(cue.Concrete(true), cue.Final())
 	}

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -149,4 +150,29 @@ func TestSecondSignalKills(t *testing.T) {
 		return ended.Load()
 	})
 	assert.Equal(t, "signal: terminated", cmd.ProcessState.String())
+}
+
+func TestSignalStopsARendering(t *testing.T) {
+	t.Parallel()
+	// The chart's schema is asked for by the child process, which shows that it is at work.
+	asked := make(chan struct{})
+	schemas := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "true")
+		close(asked)
+	}))
+	defer schemas.Close()
+	chart := t.TempDir()
+	require.NoError(t, os.CopyFS(chart, fstest.MapFS{
+		"Chart.yaml":         {Data: []byte("{apiVersion: v2, name: app, version: 1.0.0}")},
+		"values.schema.json": {Data: fmt.Appendf(nil, `{"$ref": %q}`, schemas.URL)},
+		"templates/a.yaml":   {Data: []byte(`{{ range until 100000 }}{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}{{ end }}`)},
+	}))
+	cmd := davit(t, os.DevNull, "template", "web", chart, "--render-cpu=1h")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	await := start(t, cmd)
+	<-asked
+	require.NoError(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM))
+	require.EqualError(t, cmd.Wait(), "exit status 1")
+	await("terminated")
+	assert.ErrorIs(t, syscall.Kill(-cmd.Process.Pid, 0), syscall.ESRCH, "no process of the group is left")
 }

@@ -1,0 +1,112 @@
+// Package child runs work that nothing else can bound in a second process of the running program.
+//
+// The two speak gob over the child's standard input and output. The parent sends a request and then answers
+// questions until the result comes. Gob makes an empty list nil, so values are copied on arrival.
+package child
+
+import (
+	"cmp"
+	"context"
+	"encoding/gob"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/contrib/isolate"
+	"github.com/davit/davit/manifest"
+)
+
+// greeting precedes the child's messages, since packages that are initialised earlier may have printed.
+const greeting = "davit child\x00"
+
+// Job is work from In to Out, which asks its parent questions of type Q and gets answers of type A.
+// The package that defines it calls [Job.Serve] in its init function.
+type Job[In, Out, Q, A any] struct {
+	// Name tells the child what it is for. It is the name of the process.
+	Name string
+	// Stack bounds a goroutine's stack in the child, in bytes.
+	Stack int
+	// Do does the work. Of an error from a child there remain its text and whether it is manifest.ErrInvalid.
+	Do func(context.Context, In, Parent[Q, A]) (Out, error)
+}
+
+// Parent is what a job can reach of the process that wants it done.
+type Parent[Q, A any] struct {
+	// Ask returns an answer. After an error the job is to end.
+	Ask func(Q) (A, error)
+	// At says which file is being worked on, for the error at a limit.
+	At func(file string)
+	// Untimed calls a function whose processor time does not count.
+	Untimed func(func())
+}
+
+// Nothing is the question and the answer of a job that asks none.
+type Nothing struct{}
+
+type request[In any] struct {
+	Limits isolate.Limits
+	In     In
+}
+
+// message is from the child. It has At, or Question, or else is the last.
+type message[Out, Q any] struct {
+	At       string
+	Question *Q
+	Out      Out
+	Err      string
+	Invalid  bool
+}
+
+// Run does the job in a child, or in this process if limits is nil. It calls answer on the caller's goroutine.
+func (j Job[In, Out, Q, A]) Run(ctx context.Context, limits *isolate.Limits, in In, answer func(Q) (A, error)) (out Out, err error) {
+	switch {
+	case limits == nil:
+		out, err = j.Do(ctx, in, Parent[Q, A]{Ask: answer, At: func(string) {}, Untimed: func(f func()) { f() }})
+		return out, cmp.Or(context.Cause(ctx), err)
+	case limits.Memory < 0 || limits.CPU < 0:
+		return out, &manifest.Error{Err: errors.New("a limit on rendering is negative")}
+	}
+	req := request[In]{isolate.Limits{Memory: cmp.Or(limits.Memory, isolate.DefaultMemory), CPU: cmp.Or(limits.CPU, isolate.DefaultCPU)}, in}
+	p, err := start(ctx, j.Name, req.Limits)
+	if err != nil {
+		return out, cmp.Or(context.Cause(ctx), errors.Wrap(err, "start a process to render in"))
+	}
+	defer p.stop()
+
+	var at string
+	for err = p.encoder.Encode(req); err == nil; {
+		var m message[Out, Q]
+		switch err = p.receive(&m); {
+		case err != nil:
+		case m.At != "":
+			at = m.At
+		case m.Question != nil:
+			a, refusal := answer(*m.Question)
+			if refusal != nil {
+				return out, refusal
+			}
+			err = p.encoder.Encode(a)
+		case m.Invalid:
+			return out, &manifest.Error{Err: errors.New(m.Err)}
+		case m.Err != "":
+			return out, errors.New(m.Err)
+		default:
+			return m.Out, nil
+		}
+	}
+	if p.stop(); ctx.Err() != nil {
+		err = errors.WithMessage(context.Cause(ctx), "rendering was stopped")
+	} else {
+		err = p.causeOfDeath(err)
+	}
+	if at != "" && p.cmd.ProcessState.ExitCode() != exitOutput {
+		err = errors.WithMessage(err, at)
+	}
+	return out, err
+}
+
+// register names the types that values hold, beside the basic ones.
+func register() {
+	for _, value := range []any{manifest.Values{}, []any{}, manifest.Int(0), manifest.Float(0)} {
+		gob.Register(value)
+	}
+}
