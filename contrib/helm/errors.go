@@ -24,6 +24,7 @@ func shortened(message string) string {
 		return message
 	}
 	message = fmt.Sprintf("%s\n(%d more calls)\n%s", message[:calls[kept-1][1]], len(calls)-2*kept, strings.TrimSpace(message[calls[len(calls)-kept-1][1]:]))
+	message = strings.ReplaceAll(message, ": template: ", ":\ntemplate: ")
 	return regexp.MustCompile(`rendering template has a nested reference name: (.*): unable to execute template`).
 		ReplaceAllString(message, `template "$1" includes itself, over the limit of 1000 levels`)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/davit/davit/contrib/internal/archive"
 	"github.com/davit/davit/contrib/internal/child"
+	"github.com/davit/davit/contrib/internal/limit"
 	"github.com/davit/davit/manifest"
 )
 
@@ -164,8 +165,8 @@ func execute(ctx context.Context, c *chart.Chart, vals table, req request, p par
 	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasSuffix(name, startSuffix) })
 	size := 0
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if size += len(files[name]); size > child.MaxOutput {
-			return nil, errors.Wrap(overLimit(child.MaxOutput>>20, "MiB of output"), name)
+		if size += len(files[name]); size > limit.Bytes {
+			return nil, errors.Wrap(overLimit(limit.Bytes>>20, "MiB of output"), name)
 		}
 	}
 	return files, nil

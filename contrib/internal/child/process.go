@@ -15,6 +15,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/limit"
 	"github.com/davit/davit/contrib/isolate"
 	"github.com/davit/davit/manifest"
 )
@@ -106,13 +107,14 @@ func (p *process) causeOfDeath(broken error) error {
 	var cause error
 	switch code := p.cmd.ProcessState.ExitCode(); {
 	case code == exitOutput:
-		cause = errors.Errorf("the output is over the limit of %d MiB%s", MaxOutput>>20, remedy)
+		cause = errors.Errorf("the output is over the limit of %d MiB%s", limit.Bytes>>20, remedy)
 	case code == exitCPU:
 		cause = overLimit(fmt.Sprintf("rendering is over the limit of %s of processor time%s", p.limits.CPU, remedy))
 	case bytes.Contains(p.stderr, []byte("stack overflow")):
 		cause = errors.New("calls are nested too deeply: look for a template or a value that calls itself, as through tpl")
 	// A lower cap on the whole program has it killed by the kernel, or fails its runtime in one of several ways.
-	case code == exitMemory, code == -1, regexp.MustCompile(`memory|pthread_create|new OS thread|SIGSEGV`).Match(p.stderr):
+	case code == exitMemory, code == -1,
+		!bytes.Contains(p.stderr, []byte("panic: ")) && regexp.MustCompile(`memory|pthread_create|new OS thread|SIGSEGV`).Match(p.stderr):
 		cause = overLimit(fmt.Sprintf("rendering ran out of memory, of which it may take %d MiB%s", p.limits.Memory>>20, remedy))
 	default:
 		return errors.Wrapf(broken, "the process that renders ended with %s", p.cmd.ProcessState)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/contrib/internal/limit"
 	"github.com/davit/davit/contrib/isolate"
 	"github.com/davit/davit/manifest"
 )
@@ -28,9 +29,7 @@ const (
 )
 
 const (
-	// MaxOutput bounds a result. It is the limit that package manifest sets for a release.
-	MaxOutput = 128 << 20
-	maxError  = 32 << 10
+	maxError = 32 << 10
 	// watchEvery is short enough that little can be allocated between two looks.
 	watchEvery = 10 * time.Millisecond
 )
@@ -87,10 +86,10 @@ func must(err error) {
 type bounded struct{ w io.Writer }
 
 func (b bounded) Write(p []byte) (int, error) {
-	if len(p) > MaxOutput {
+	if len(p) > limit.Bytes {
 		exit(exitOutput)
 	}
-	if len(p) > MaxOutput/8 {
+	if len(p) > limit.Bytes/8 {
 		debug.FreeOSMemory() // the parent is about to need as much, perhaps under the same cap
 	}
 	return b.w.Write(p)
