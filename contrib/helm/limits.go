@@ -5,26 +5,27 @@ import (
 
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/davit/davit/contrib/internal/limit"
 )
 
 // The limits on what is parsed whole, and on what a chart renders, which are those of package manifest.
-// That checks a release only once it is in memory.
 const (
-	maxTextBytes = 16 << 20
-	maxMarks     = 500_000
+	maxTextBytes = limit.ValuesBytes
+	maxMarks     = limit.Marks
 	// maxRecordMarks is higher, because a record holds its manifest as text.
 	maxRecordMarks = 4 * maxMarks
-	maxObjects     = 50_000
-	maxDocuments   = 4 * maxObjects
-	maxWeight      = 5_000_000
-	mapWeight      = 8
+	maxObjects     = limit.Objects
+	maxDocuments   = limit.Documents
+	maxWeight      = limit.Weight
+	mapWeight      = limit.MapWeight
 	// These two are for the assignments of one call of Set.
 	maxSetItems = 500_000
 	maxSetDepth = 200
 )
 
-func overLimit(limit int, what string) error {
-	return invalid(errors.Errorf("over the limit of %d %s", limit, what))
+func overLimit(most int, what string) error {
+	return invalid(errors.Errorf("over the limit of %d %s", most, what))
 }
 
 // marks counts the characters that can start a node of YAML or JSON, which bounds the memory to parse it.

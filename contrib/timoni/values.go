@@ -17,11 +17,9 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/contrib/internal/child"
+	"github.com/davit/davit/contrib/internal/limit"
 	"github.com/davit/davit/manifest"
 )
-
-// maxValuesBytes is the limit that package manifest sets for a file of values.
-const maxValuesBytes = 16 << 20
 
 // ReadValues reads files of values as the timoni command takes them, and merges them in order. See [ParseValues].
 func ReadValues(paths ...string) (_ manifest.Values, err error) {
@@ -40,7 +38,7 @@ func readValues(path string) (manifest.Values, error) {
 		return nil, errors.Wrap(err, "read values")
 	}
 	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, maxValuesBytes+1))
+	data, err := io.ReadAll(io.LimitReader(f, limit.ValuesBytes+1))
 	if err != nil {
 		return nil, errors.Wrap(err, "read values")
 	}
@@ -63,8 +61,8 @@ func ParseValuesContext(ctx context.Context, name string, data []byte, opts ...O
 		if inner, ok := vals["values"].(manifest.Values); ok && len(vals) == 1 {
 			vals = inner
 		}
-	case len(data) > maxValuesBytes:
-		err = invalid(errors.Errorf("%s: over the limit of %d MiB", name, maxValuesBytes>>20))
+	case len(data) > limit.ValuesBytes:
+		err = invalid(errors.Errorf("%s: over the limit of %d MiB", name, limit.ValuesBytes>>20))
 	default:
 		vals, err = parsing().Run(ctx, collect(opts).limits, cueFile{name, data}, nil)
 	}
