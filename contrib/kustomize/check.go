@@ -34,10 +34,10 @@ type role int
 const (
 	// unknown files are named by something other than a kustomization, such as a transformer's configuration.
 	unknown role = iota
-	// configuration tells the transformers which fields to change.
-	configuration
 	yamlFile
 	envFile
+	// configuration tells the transformers which fields to change.
+	configuration
 	// content is what a generator copies, byte for byte.
 	content
 )
