@@ -81,39 +81,20 @@ func (s *saving) read(ctx context.Context, l listing) error {
 		err = p.readNamed(ctx)
 	}
 	var refusal apierrors.APIStatus
+	// A 404 for a list says nothing of the objects, unless the kind has been removed since discovery.
+	noPath := errors.Is(err, engine.ErrNoPath) || apierrors.IsNotFound(err)
 	switch {
 	case ctx.Err() != nil:
 		return cmp.Or(err, context.Cause(ctx))
 	case errors.As(err, &storeError{}):
 		return err
-	case apierrors.IsNotFound(err) && p.kindIsGone(ctx), l.optional && apierrors.IsForbidden(err):
+	case noPath && s.engine.Unserved(ctx, l.resource, engine.ErrNoPath), l.optional && apierrors.IsForbidden(err):
 		return nil
-	case errors.As(err, &refusal) || errors.Is(err, errDown):
+	case noPath || errors.As(err, &refusal) || errors.Is(err, errDown):
 		s.miss(l.String(), err)
 		return nil
 	}
 	return errors.WithMessagef(err, "reading %s", l)
-}
-
-// kindIsGone reports whether the kind has been removed since discovery. A 404 for a list does not tell: the API
-// server's own looks like that of a gateway.
-func (p *pager) kindIsGone(ctx context.Context) bool {
-	if engine.BuiltIn(p.resource.Group) {
-		return false
-	}
-	if !p.aggregated { // discovery lags behind a CRD
-		_, err := engine.Call(ctx, p.engine, func() (*metav1.PartialObjectMetadata, error) {
-			return p.engine.Cluster().Metadata().Resource(engine.CRDs()).Get(ctx, p.resource.GroupResource().String(), metav1.GetOptions{})
-		})
-		if !apierrors.IsForbidden(err) {
-			return retry.Absent(err)
-		}
-	}
-	apis, err := p.engine.Cluster().Discover(ctx)
-	if err == nil {
-		_, err = apis.Find(p.resource.GroupKind(), "")
-	}
-	return errors.Is(err, kube.ErrNotServed)
 }
 
 // storeError is a failure to store an object. It may come from the API server too, but is not about reading.
