@@ -50,7 +50,11 @@ type APIs struct {
 // The error is ErrNotServed only if the kind is known to be absent.
 func (a *APIs) Find(gk schema.GroupKind, version string) (Resource, error) {
 	var served []string
-	for _, r := range a.byKind[gk] {
+	versions := a.byKind[gk]
+	if a.byKind == nil { // it was not made by Discover
+		versions = slices.DeleteFunc(slices.Clone(a.Resources), func(r Resource) bool { return r.GroupKind() != gk })
+	}
+	for _, r := range versions {
 		if version == "" || r.Version == version {
 			return r, nil
 		}

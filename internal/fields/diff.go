@@ -4,7 +4,9 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
+	"go.yaml.in/yaml/v2"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
@@ -12,6 +14,18 @@ import (
 type Difference struct {
 	Path     Path
 	Old, New any
+}
+
+// YAML returns a side of a difference as a plan shows it.
+func YAML(value any) string {
+	if value == nil {
+		return ""
+	}
+	out, err := yaml.Marshal(value)
+	if err != nil {
+		return "(" + err.Error() + ")"
+	}
+	return strings.TrimSuffix(string(out), "\n")
 }
 
 // Diff returns the smallest fields that differ. Lists of named items are compared by name.

@@ -166,10 +166,5 @@ func Within(obj map[string]any, p, outer Path) bool {
 	return true
 }
 
-// Map returns the map at a path of keys, without copying it, or nil.
-func Map(m map[string]any, path ...string) map[string]any {
-	for _, key := range path {
-		m, _ = m[key].(map[string]any)
-	}
-	return m
-}
+// Overlap reports whether either path lies within the other.
+func Overlap(obj map[string]any, a, b Path) bool { return Within(obj, a, b) || Within(obj, b, a) }

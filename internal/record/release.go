@@ -1,10 +1,13 @@
 package record
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -182,4 +185,55 @@ func (r Release) Trimmed(limit int) Release {
 	}
 	r.Revisions = kept
 	return r
+}
+
+// Fitted returns the state trimmed to limit, unless that is 0, and further if the head would not fit in one entry.
+func (r Release) Fitted(limit int) Release {
+	if limit > 0 {
+		r = r.Trimmed(limit)
+	}
+	for limit := len(r.Revisions); limit > 1 && !Fits(r); {
+		limit = limit * 9 / 10
+		r = r.Trimmed(limit)
+	}
+	return r
+}
+
+// Fits reports whether a head with this state has room for a lock too.
+func Fits(state State) bool {
+	encoded, err := json.Marshal(state)
+	return err == nil && len(encoded) <= MaxState
+}
+
+// Closed returns the revision as it is recorded at the end of its run, which failure, if any, explains.
+func (r Revision) Closed(status release.Status, failure error) Revision {
+	const maxErrorText = 2 << 10
+	if r.Status, r.Finished = string(status), Now(); failure != nil {
+		text := failure.Error()
+		r.Error = strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")
+	}
+	return r
+}
+
+// Now returns the time as a revision holds it.
+func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+// Overlay returns a copy of base with the changes, of which an empty one removes its key. It is nil if nothing is left.
+func Overlay(base, changes map[string]string) map[string]string {
+	out := map[string]string{}
+	maps.Copy(out, base)
+	maps.Copy(out, changes)
+	if maps.DeleteFunc(out, func(key, _ string) bool { value, changed := changes[key]; return changed && value == "" }); len(out) == 0 {
+		return nil
+	}
+	return out
+}
+
+// NoRevision returns the error for a revision that is not in the history.
+func (r Release) NoRevision(key release.Key, number int) error {
+	var kept []int
+	for _, rev := range r.Revisions {
+		kept = append(kept, rev.Number)
+	}
+	return errs.New(release.ErrNotFound, "release %s has no revision %d: its history holds %v", key, number, kept)
 }
