@@ -22,70 +22,91 @@ type Logger interface {
 }
 
 // Settings is the sum of the client's, the constructor's and the call's options. It is copied by value,
-// so an option replaces a map or slice and never changes one in place.
+// so an option replaces a map or slice and never changes one in place. Each step is given only its own part.
 type Settings struct {
+	Call
+	Planning
+	Executing
+	Saving
+	Restoring
+
 	// The client's alone.
-	Storage      storage.Driver
-	FieldManager string
-	Concurrency  int
-	MaxHistory   int
-	LockTTL      time.Duration
+	Storage     storage.Driver
+	Concurrency int
 	// NoClient stands for a client that is nil, so that each call can say so.
 	NoClient bool
-
-	// For every verb.
-	Logger         Logger
-	Events         func(release.Event)
-	Timeout        time.Duration
-	LockTimeout    *time.Duration
-	DryRun         bool
-	Diff           bool
-	Wait           bool
-	WaitOptions    []wait.Option
-	Hooks          bool
-	Description    string
-	Annotations    map[string]string
-	Owner          string
-	OverwriteOwner bool
-	AllowDataLoss  bool
-	DataLossKinds  []string
-	Approve        func(context.Context, *release.Plan) error
-	PlanDigest     string
-
-	// For install, upgrade and rollback.
-	Adoption         release.Adoption
-	ForceConflicts   bool
-	Recreate         bool
-	Restart          bool
-	Preflight        bool
-	CleanupOnFailure bool
-
-	// For install and upgrade.
-	Values          manifest.Values
-	Labels          map[string]string
-	CreateNamespace bool
-	SkipCRDs        bool
-	Atomic          bool
 
 	// For upgrade.
 	Install      bool
 	ValuesPolicy int
-	// BeforeWrite is called under the lock, after approval and before the first write.
-	BeforeWrite func(context.Context, release.Key) (warnings []string, err error)
+}
+
+// Call is what a session needs.
+type Call struct {
+	Logger      Logger
+	Events      func(release.Event)
+	Timeout     time.Duration
+	LockTimeout *time.Duration
+	LockTTL     time.Duration
+	DryRun      bool
+	Wait        bool
+	WaitOptions []wait.Option
+	Approve     func(context.Context, *release.Plan) error
+	PlanDigest  string
+}
+
+// Metadata is what a caller says about a revision.
+type Metadata struct {
+	Description    string
+	Annotations    map[string]string
+	Labels         map[string]string
+	Owner          string
+	OverwriteOwner bool
+}
+
+// Planning is what decides a plan.
+type Planning struct {
+	Metadata
+	FieldManager    string
+	Values          manifest.Values
+	Hooks           bool
+	Diff            bool
+	Preflight       bool
+	Adoption        release.Adoption
+	ForceConflicts  bool
+	Recreate        bool
+	Restart         bool
+	CreateNamespace bool
+	SkipCRDs        bool
+	AllowDataLoss   bool
+	DataLossKinds   []string
 
 	// For uninstall.
 	KeepHistory bool
 	KeepObjects bool
 	Propagation string
+}
 
-	// For a backup's handle, and for saving.
+// Executing is what matters only once there is a plan.
+type Executing struct {
+	MaxHistory       int
+	Atomic           bool
+	CleanupOnFailure bool
+	// BeforeWrite is called under the lock, after approval and before the first write.
+	BeforeWrite func(context.Context, release.Key) (warnings []string, err error)
+}
+
+// Saving is for a backup's handle, and for saving.
+type Saving struct {
 	BackupStorage storage.Driver
 	Existing      string
 	AllowPartial  bool
 	// AllowDamaged is AllowPartial for damaged revisions alone.
 	AllowDamaged bool
+}
 
-	// For restoring.
+// Restoring is for restoring.
+type Restoring struct {
 	Overwrite     bool
 	RestoreStatus bool
 	SkipReleases  bool
@@ -98,9 +119,10 @@ type Settings struct {
 // Defaults returns the settings that hold where no option says otherwise.
 func Defaults() Settings {
 	return Settings{
-		FieldManager: "davit", Concurrency: 32, MaxHistory: 10, LockTTL: 15 * time.Second,
-		Timeout: 5 * time.Minute, Wait: true, Hooks: true,
-		Adoption: release.AdoptNone, ForceConflicts: true, Preflight: true,
+		Concurrency: 32,
+		Call:        Call{Timeout: 5 * time.Minute, LockTTL: 15 * time.Second, Wait: true},
+		Planning:    Planning{FieldManager: "davit", Hooks: true, Adoption: release.AdoptNone, ForceConflicts: true, Preflight: true},
+		Executing:   Executing{MaxHistory: 10},
 	}
 }
 
@@ -115,9 +137,14 @@ func With[O Option](s Settings, options ...O) Settings {
 }
 
 // QueueTime is how long a run may wait for a lock.
-func (s *Settings) QueueTime() time.Duration {
+func (s Call) QueueTime() time.Duration {
 	if s.LockTimeout != nil {
 		return *s.LockTimeout
 	}
 	return s.Timeout
+}
+
+// MayChange reports whether the call may change a release that has this owner.
+func (m Metadata) MayChange(owner string) bool {
+	return owner == "" || owner == m.Owner || m.OverwriteOwner
 }
