@@ -36,8 +36,13 @@ linters:
             - pkg: github.com/davit/davit/wait
             - pkg: github.com/davit/davit/release
             - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/object
+            - pkg: github.com/davit/davit/internal/apiserver
             - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
             - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
             - pkg: github.com/davit/davit$
             - pkg: github.com/davit/davit/install
             - pkg: github.com/davit/davit/rollback
@@ -50,8 +55,13 @@ linters:
             - pkg: github.com/davit/davit/wait
             - pkg: github.com/davit/davit/release
             - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/object
+            - pkg: github.com/davit/davit/internal/apiserver
             - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
             - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
             - pkg: github.com/davit/davit$
             - pkg: github.com/davit/davit/install
             - pkg: github.com/davit/davit/rollback
@@ -61,27 +71,101 @@ linters:
           files: ["${base-path}/release/*.go", "!$test"]
           deny:
             - pkg: github.com/davit/davit/internal/record
+            - pkg: github.com/davit/davit/internal/object
+            - pkg: github.com/davit/davit/internal/apiserver
             - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
             - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
             - pkg: github.com/davit/davit$
             - pkg: github.com/davit/davit/install
             - pkg: github.com/davit/davit/rollback
             - pkg: github.com/davit/davit/backup
             - pkg: github.com/davit/davit/upgrade
-        record-opt:
-          files: ["${base-path}/internal/record/*.go", "${base-path}/internal/opt/*.go", "!$test"]
+        record:
+          files: ["${base-path}/internal/record/*.go", "!$test"]
           deny:
+            - pkg: github.com/davit/davit/internal/object
+            - pkg: github.com/davit/davit/internal/apiserver
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        object:
+          files: ["${base-path}/internal/object/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/apiserver
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+            - pkg: k8s.io/client-go
+        apiserver:
+          files: ["${base-path}/internal/apiserver/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/opt
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
             - pkg: github.com/davit/davit/internal/record
-            - pkg: github.com/davit/davit/internal/opt
+        opt:
+          files: ["${base-path}/internal/opt/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/session
+            - pkg: github.com/davit/davit/internal/plan
             - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
             - pkg: github.com/davit/davit$
             - pkg: github.com/davit/davit/install
             - pkg: github.com/davit/davit/rollback
             - pkg: github.com/davit/davit/backup
             - pkg: github.com/davit/davit/upgrade
-        engine:
-          files: ["${base-path}/internal/engine/*.go", "!$test"]
+        session:
+          files: ["${base-path}/internal/session/*.go", "!$test"]
           deny:
+            - pkg: github.com/davit/davit/internal/plan
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+            - pkg: github.com/davit/davit/internal/object
+        plan:
+          files: ["${base-path}/internal/plan/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        engine-restore:
+          files: ["${base-path}/internal/engine/*.go", "${base-path}/internal/restore/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
             - pkg: github.com/davit/davit$
             - pkg: github.com/davit/davit/install
             - pkg: github.com/davit/davit/rollback
@@ -94,7 +178,7 @@ linters:
             - pkg: github.com/davit/davit/rollback
             - pkg: github.com/davit/davit/backup
             - pkg: github.com/davit/davit/upgrade
-        install-install-operator-rollback-backup:
+        install-operator-rollback-backup:
           files: ["${base-path}/install/*.go", "${base-path}/install/operator/*.go", "${base-path}/rollback/*.go", "${base-path}/backup/*.go", "!$test"]
           deny:
             - pkg: github.com/davit/davit/install

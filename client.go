@@ -6,6 +6,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
@@ -42,10 +43,10 @@ func NewForCluster(cluster *kube.Cluster, opts ...ClientOption) (*Client, error)
 func (c *Client) engine() *engine.Engine { return handle.Engine(c) }
 
 // Cluster returns the client's cluster, for use with package wait or for requests of the caller's own.
-func (c *Client) Cluster() *kube.Cluster { return c.engine().Cluster() }
+func (c *Client) Cluster() *kube.Cluster { return c.engine().API.Cluster }
 
 // DryRun reports whether the client was made with WithDryRun. Code that writes through Cluster should then hold back.
-func (c *Client) DryRun() bool { return c.engine().Defaults().DryRun }
+func (c *Client) DryRun() bool { return c.engine().Defaults.DryRun }
 
 // Get returns one revision of a release with its objects, hooks and values. Revision 0 is the newest.
 // Like every query for one release, it gives release.ErrNotFound if there is none.
@@ -91,7 +92,7 @@ func (c *Client) Import(ctx context.Context, history []*release.Release) error {
 // The original stays. Nothing should change the release meanwhile.
 func (c *Client) CopyTo(ctx context.Context, key release.Key, to *Client) error {
 	if to == nil {
-		return engine.Invalid("the client to copy to is nil")
+		return errs.Invalid("the client to copy to is nil")
 	}
 	summaries, err := c.History(ctx, key)
 	if err != nil {

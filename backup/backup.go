@@ -15,13 +15,14 @@ import (
 	"cmp"
 	"context"
 	stderrors "errors"
-	"maps"
 	"slices"
 
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
@@ -40,7 +41,7 @@ type Backup struct {
 // release's, and the namespace is where the backup is stored, whatever it holds.
 func New(c *davit.Client, key release.Key, opts ...Option) *Backup {
 	e := handle.Engine(c)
-	s := opt.With(e.Defaults(), opts...)
+	s := opt.With(e.Defaults, opts...)
 	driver := s.BackupStorage
 	if driver == nil {
 		driver = s.Storage
@@ -98,7 +99,7 @@ func (b *Backup) Annotate(ctx context.Context, annotations map[string]string, op
 			return b.notFound()
 		}
 		next := w.old
-		next.Annotations = overlay(next.Annotations, annotations)
+		next.Annotations = record.Overlay(next.Annotations, annotations)
 		return w.commit(ctx, next)
 	})
 }
@@ -118,18 +119,18 @@ func (b *Backup) Delete(ctx context.Context) error {
 }
 
 func (b *Backup) notFound() error {
-	return engine.Tag(release.ErrNotFound, errors.Errorf("there is no backup %s in namespace %s", b.key.Name, b.key.Namespace))
+	return errs.New(release.ErrNotFound, "there is no backup %s in namespace %s", b.key.Name, b.key.Namespace)
 }
 
 // bounded checks the input that every call has, and runs the call within its timeout.
 func (b *Backup) bounded(ctx context.Context, s *opt.Settings, call func(context.Context) error) error {
-	if err := stderrors.Join(engine.CheckKey(record.KindBackup, b.key), engine.CheckSettings(s), checkOptions(s)); err != nil {
+	if err := stderrors.Join(record.CheckKey(record.KindBackup, b.key), s.Check(), checkOptions(s)); err != nil {
 		return err
 	}
-	ctx, cancel := engine.WithTimeout(ctx, s.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	if s.BackupStorage == nil {
-		if err := b.engine.ReachRecords(ctx); err != nil {
+		if err := b.engine.Reading(ctx, func(context.Context) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -144,13 +145,4 @@ func (b *Backup) view(ctx context.Context, read func(state) error) error {
 		}
 		return read(head.State)
 	})
-}
-
-// overlay returns a copy of base with the changes, of which an empty one removes its key.
-func overlay(base, changes map[string]string) map[string]string {
-	out := map[string]string{}
-	maps.Copy(out, base)
-	maps.Copy(out, changes)
-	maps.DeleteFunc(out, func(_, value string) bool { return value == "" })
-	return out
 }

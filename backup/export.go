@@ -20,7 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/kube"
 )
 
@@ -70,7 +71,7 @@ func (b *Backup) Export(ctx context.Context, w io.Writer) error {
 
 func (b *Backup) export(ctx context.Context, r *reader, w io.Writer) error {
 	if w == nil {
-		return engine.Invalid("the writer is nil")
+		return errs.Invalid("the writer is nil")
 	}
 	zip := gzip.NewWriter(w)
 	out := tarWriter{Writer: tar.NewWriter(zip), created: r.state.Created}
@@ -128,7 +129,7 @@ func fileOf(ref kube.Ref, position int, taken map[string]bool) string {
 		return s[:min(len(s), longest)]
 	}
 	kind := strings.ToLower(ref.GroupKind().String())
-	name := path.Join(objectsFolder, fmt.Sprintf("%d-%s", engine.TierOf(ref), safe(kind)), safe(ref.Namespace), safe(ref.Name))
+	name := path.Join(objectsFolder, fmt.Sprintf("%d-%s", object.TierOf(ref), safe(kind)), safe(ref.Namespace), safe(ref.Name))
 	if folded := strings.ToLower(name); taken[folded] {
 		name = fmt.Sprintf("%s=%d", name, position)
 	} else {

@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/record"
-	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
 
@@ -134,18 +132,9 @@ func (s state) info(key release.Key) *Info {
 func checkLimits(count int, size int64) error {
 	switch {
 	case count < 0 || count > maxObjects:
-		return engine.Invalid("it is over the limit of %d objects: split it into several backups", maxObjects)
+		return errs.Invalid("it is over the limit of %d objects: split it into several backups", maxObjects)
 	case size < 0 || size > maxSize:
-		return engine.Invalid("it is over the limit of %d GiB before compression: split it into several backups", maxSize>>30)
-	}
-	return nil
-}
-
-// checkRef refuses what cannot name an object, and so could not be part of a request's or a file's path.
-func checkRef(ref kube.Ref) error {
-	parts := []string{ref.Group, ref.Kind, ref.Namespace, ref.Name}
-	if ref.Kind == "" || ref.Name == "" || slices.ContainsFunc(parts, func(p string) bool { return len(content.IsPathSegmentName(p)) > 0 }) {
-		return engine.Invalid("an object needs a valid apiVersion, kind and name, and %.200q does not have them", ref.String())
+		return errs.Invalid("it is over the limit of %d GiB before compression: split it into several backups", maxSize>>30)
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
@@ -67,7 +67,7 @@ type allowance struct {
 func (a *allowance) Read(p []byte) (int, error) {
 	n, err := a.in.Read(p)
 	if a.left -= int64(n); a.left < 0 {
-		return 0, engine.Invalid("it unpacks to far more than the objects in it account for")
+		return 0, errs.Invalid("it unpacks to far more than the objects in it account for")
 	}
 	return n, err
 }
@@ -76,13 +76,13 @@ func (a *allowance) Read(p []byte) (int, error) {
 func (a *allowance) credit(n int64) { a.left = min(a.left+n, 2*maxObjectSize) }
 
 func unreadable(err error) error {
-	return engine.Tag(release.ErrInvalid, errors.WithMessage(err, "the archive is not a whole tar.gz"))
+	return errs.Tag(release.ErrInvalid, errors.WithMessage(err, "the archive is not a whole tar.gz"))
 }
 
 // begin reads the header, so that an archive over a limit is refused before it is unpacked.
 func (in *importing) begin(archive io.Reader) error {
 	if archive == nil {
-		return engine.Invalid("the reader is nil")
+		return errs.Invalid("the reader is nil")
 	}
 	zip, err := gzip.NewReader(archive)
 	if err != nil {
@@ -95,7 +95,7 @@ func (in *importing) begin(archive io.Reader) error {
 		return err
 	}
 	if name != headerFile || size > maxSummary {
-		return engine.Invalid("the archive is not a davit backup: its first file must be %s", headerFile)
+		return errs.Invalid("the archive is not a davit backup: its first file must be %s", headerFile)
 	}
 	data, err := io.ReadAll(in.files)
 	if err != nil {
@@ -106,13 +106,13 @@ func (in *importing) begin(archive io.Reader) error {
 	case h.Format > archiveFormat:
 		return errors.Wrapf(release.ErrNewerFormat, "the archive has format %d, and this version reads up to %d", h.Format, archiveFormat)
 	case err != nil || h.Format < 1:
-		return engine.Invalid("%s: the archive's header cannot be decoded", headerFile)
+		return errs.Invalid("%s: the archive's header cannot be decoded", headerFile)
 	}
 	if err := checkLimits(h.Count, h.Size); err != nil {
 		return err
 	}
 	in.next.summary, in.next.Imported = h.summary, true
-	in.next.Description, in.next.Annotations = cmp.Or(in.Description, h.Description), overlay(h.Annotations, in.Annotations)
+	in.next.Description, in.next.Annotations = cmp.Or(in.Description, h.Description), record.Overlay(h.Annotations, in.Annotations)
 	return in.expectParts()
 }
 
@@ -121,8 +121,8 @@ func (in *importing) expectParts() error {
 	in.parts = map[string]*record.Blob{}
 	for _, r := range in.header.Releases {
 		saved := savedRelease{Namespace: r.Namespace, Name: r.Name, Revision: r.Revision}
-		if engine.CheckKey(record.KindRelease, saved.key()) != nil || r.Parts < partContents || r.Parts > mostParts-len(in.parts) || in.parts[r.file(0)] != nil {
-			return engine.Invalid("%s: the entry of release %.200q is invalid", headerFile, saved.key())
+		if record.CheckKey(record.KindRelease, saved.key()) != nil || r.Parts < partContents || r.Parts > mostParts-len(in.parts) || in.parts[r.file(0)] != nil {
+			return errs.Invalid("%s: the entry of release %.200q is invalid", headerFile, saved.key())
 		}
 		saved.Parts = make([]record.Blob, r.Parts)
 		for i := range saved.Parts {
@@ -145,7 +145,7 @@ func (in *importing) nextFile() (name string, size int64, err error) {
 		case file.Typeflag == tar.TypeReg:
 			return path.Clean(file.Name), file.Size, nil
 		case file.Typeflag != tar.TypeDir:
-			return "", 0, engine.Invalid("%.200q is not a plain file", file.Name)
+			return "", 0, errs.Invalid("%.200q is not a plain file", file.Name)
 		}
 	}
 }
@@ -163,16 +163,16 @@ func (in *importing) readFiles(ctx context.Context, objects *sink) error {
 		case in.parts[name] != nil:
 			err = in.readPart(ctx, name, size)
 		case !strings.HasPrefix(name, objectsFolder+"/"):
-			err = engine.Invalid("it does not belong in the archive, or is there twice")
+			err = errs.Invalid("it does not belong in the archive, or is there twice")
 		case len(objects.index) == in.header.Count:
-			err = engine.Invalid("the archive holds more than the %d objects that its header names", in.header.Count)
+			err = errs.Invalid("the archive holds more than the %d objects that its header names", in.header.Count)
 		default:
 			err = in.readObject(ctx, name, size, objects)
 		}
 		in.source.credit(fileGrowth*(objects.size-before) + fileOverhead)
 		// The margin is for files that have been edited.
 		if err == nil && objects.size+in.recordsSize > in.header.Size+maxObjectSize {
-			err = engine.Invalid("the archive holds over %d MiB more than the size in its header", maxObjectSize>>20)
+			err = errs.Invalid("the archive holds over %d MiB more than the size in its header", maxObjectSize>>20)
 		}
 		if err != nil {
 			return errors.WithMessagef(err, "%.300q", name)
@@ -194,7 +194,7 @@ func (f fileReader) Read(p []byte) (int, error) {
 
 func (in *importing) readPart(ctx context.Context, name string, size int64) (err error) {
 	if size > min(record.MaxContents, in.header.Size) {
-		return engine.Invalid("it is larger than the header says, or over the limit of %d MiB for a record", record.MaxContents>>20)
+		return errs.Invalid("it is larger than the header says, or over the limit of %d MiB for a record", record.MaxContents>>20)
 	}
 	in.source.left += size
 	in.recordsSize += size
@@ -205,7 +205,7 @@ func (in *importing) readPart(ctx context.Context, name string, size int64) (err
 
 func (in *importing) readObject(ctx context.Context, name string, size int64, objects *sink) error {
 	if size > maxObjectSize {
-		return engine.Invalid("it is over the limit of %d MiB for an object", maxObjectSize>>20)
+		return errs.Invalid("it is over the limit of %d MiB for an object", maxObjectSize>>20)
 	}
 	in.source.left += size // lent until the object's own size is known
 	data, err := io.ReadAll(fileReader{in.files})
@@ -217,17 +217,17 @@ func (in *importing) readObject(ctx context.Context, name string, size int64, ob
 		return err
 	}
 	if obj.GroupVersionKind().Version == "" {
-		return engine.Invalid("it has no valid apiVersion")
+		return errs.Invalid("it has no valid apiVersion")
 	}
 	if shapeOf(obj.Object).text > maxObjectSize {
-		return engine.Invalid("with its aliases expanded it is over the limit of %d MiB for an object", maxObjectSize>>20)
+		return errs.Invalid("with its aliases expanded it is over the limit of %d MiB for an object", maxObjectSize>>20)
 	}
 	added, err := objects.add(obj)
 	if err != nil {
 		return err
 	}
 	if !added {
-		return engine.Invalid("%.200q is in the archive twice", kube.RefOf(obj))
+		return errs.Invalid("%.200q is in the archive twice", kube.RefOf(obj))
 	}
 	in.Emit(ctx, release.Event{Type: release.EventObject, Ref: kube.RefOf(obj), Action: release.ActionSave})
 	return nil
@@ -246,14 +246,14 @@ func (in *importing) end(ctx context.Context, count int) error {
 		return unreadable(err)
 	}
 	if count != in.header.Count || len(in.parts) > 0 {
-		return engine.Invalid("the archive lacks %d of the objects and %d of the records that its header names", in.header.Count-count, len(in.parts))
+		return errs.Invalid("the archive lacks %d of the objects and %d of the records that its header names", in.header.Count-count, len(in.parts))
 	}
 	if in.DryRun {
 		return nil
 	}
 	_, err := in.readReleases(ctx, in.next)
 	if errors.Is(err, release.ErrDamaged) {
-		return engine.Tag(release.ErrInvalid, err)
+		return errs.Tag(release.ErrInvalid, err)
 	}
 	return err
 }

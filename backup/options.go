@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -114,7 +114,7 @@ func WithImpersonation(choose func(*unstructured.Unstructured) (rest.Impersonati
 
 func checkOptions(s *opt.Settings) error {
 	if !slices.Contains([]Existing{"", Fail, Replace, Merge}, Existing(s.Existing)) {
-		return engine.Invalid("the policy for an existing backup is %q: use fail, replace or merge", s.Existing)
+		return errs.Invalid("the policy for an existing backup is %q: use fail, replace or merge", s.Existing)
 	}
 	for _, from := range slices.Sorted(maps.Keys(s.NamespaceMap)) {
 		for _, name := range []string{from, s.NamespaceMap[from]} {
@@ -124,14 +124,14 @@ func checkOptions(s *opt.Settings) error {
 		}
 	}
 	if slices.ContainsFunc(s.Transformers, func(t manifest.Transformer) bool { return t == nil }) {
-		return engine.Invalid("a transformer is nil")
+		return errs.Invalid("a transformer is nil")
 	}
 	return nil
 }
 
 func checkNamespace(name string) error {
 	if len(validation.IsDNS1123Label(name)) > 0 {
-		return engine.Invalid("%q is not a valid namespace: use 1 to 63 lower-case letters, digits and dashes", name)
+		return errs.Invalid("%q is not a valid namespace: use 1 to 63 lower-case letters, digits and dashes", name)
 	}
 	return nil
 }

@@ -12,8 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/restore"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -95,7 +97,7 @@ type reader struct {
 // open reads the index.
 func (b *Backup) open(ctx context.Context, s state) (*reader, error) {
 	if err := checkLimits(s.Count, s.size()); err != nil {
-		return nil, engine.Tag(release.ErrDamaged, err)
+		return nil, errs.Tag(release.ErrDamaged, err)
 	}
 	r := &reader{backup: b, state: s}
 	index, seen := newLines(b.store.Open(ctx, b.key, s.Index), maxEntrySize), map[entry]bool{}
@@ -105,7 +107,7 @@ func (b *Backup) open(ctx context.Context, s state) (*reader, error) {
 			return nil, errors.WithMessage(err, "the index")
 		}
 		var e entry
-		if json.Unmarshal(line, &e) != nil || checkRef(kube.Ref(e)) != nil || seen[e] {
+		if json.Unmarshal(line, &e) != nil || object.CheckRef(kube.Ref(e)) != nil || seen[e] {
 			return nil, damaged("entry %d of the index is invalid", len(r.index)+1)
 		}
 		seen[e], r.index = true, append(r.index, kube.Ref(e))
@@ -204,10 +206,10 @@ func (l *lines) end() error {
 }
 
 // readReleases checks every part of the saved releases, and returns them without the revisions' contents.
-func (b *Backup) readReleases(ctx context.Context, s state) ([]engine.SavedRelease, error) {
-	all, seen := make([]engine.SavedRelease, len(s.Releases)), map[release.Key]bool{}
+func (b *Backup) readReleases(ctx context.Context, s state) ([]restore.SavedRelease, error) {
+	all, seen := make([]restore.SavedRelease, len(s.Releases)), map[release.Key]bool{}
 	for i, r := range s.Releases {
-		if engine.CheckKey(record.KindRelease, r.key()) != nil || seen[r.key()] || len(r.Parts) < partContents {
+		if record.CheckKey(record.KindRelease, r.key()) != nil || seen[r.key()] || len(r.Parts) < partContents {
 			return nil, damaged("the entry of release %.200q is invalid", r.key())
 		}
 		seen[r.key()] = true
@@ -219,9 +221,9 @@ func (b *Backup) readReleases(ctx context.Context, s state) ([]engine.SavedRelea
 	return all, nil
 }
 
-func (b *Backup) readRelease(ctx context.Context, r savedRelease) (saved engine.SavedRelease, err error) {
+func (b *Backup) readRelease(ctx context.Context, r savedRelease) (saved restore.SavedRelease, err error) {
 	// The parts are in the form that a release's own record has, so the same code reads them.
-	saved = engine.SavedRelease{Key: r.key(), Store: record.Store[record.Release]{Driver: b.store.Driver, Kind: b.store.Kind}, Backup: b.key}
+	saved = restore.SavedRelease{Key: r.key(), Store: record.Store[record.Release]{Driver: b.store.Driver, Kind: b.store.Kind}, Backup: b.key}
 	data, err := io.ReadAll(io.LimitReader(b.store.Open(ctx, b.key, r.Parts[partHistory]), maxSummary))
 	if err != nil {
 		return saved, err

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,9 +120,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add(`{}`, strings.ReplaceAll(sampleIndex, "Service", "Pod"), strings.ReplaceAll(sampleObject, "Service", "Pod"), sampleHistory, sampleInventory, sampleContents)
 	f.Fuzz(func(t *testing.T, head, index, objects, history, inventory, contents string) {
 		b := forge(t, func(s *state) { _ = json.Unmarshal([]byte(head), s) }, index, objects, history, inventory, contents)
-		r := &restoring{Backup: b, Settings: &b.settings, mapping: mapping{"a": "c"}}
 		_, verifyErr := b.Verify(t.Context())
-		err := b.view(context.Background(), func(s state) error { return r.readBackup(t.Context(), s) })
+		_, _, err := b.prepare(t.Context(), opt.Restoring{NamespaceMap: map[string]string{"a": "c"}})
 		if verifyErr != nil {
 			require.Error(t, err, "a restore refuses what Verify does")
 			require.True(t, errors.Is(verifyErr, release.ErrDamaged) || errors.Is(verifyErr, release.ErrNotFound), verifyErr)

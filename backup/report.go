@@ -71,6 +71,8 @@ type Report struct {
 	Objects  []ObjectResult  `json:"objects"`
 	Releases []ReleaseResult `json:"releases,omitempty"`
 	Warnings []string        `json:"warnings,omitempty"`
+	// Digest is set by a dry run, for davit.WithPlanDigest, and by a restore whose plan was reviewed.
+	Digest string `json:"digest,omitempty"`
 }
 
 // ObjectResult is what became of one object.

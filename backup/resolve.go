@@ -9,14 +9,14 @@ import (
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/record"
-	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -48,19 +48,19 @@ func (l listing) String() string {
 
 func checkSelection(s Selection) error {
 	if len(s.Releases)+len(s.Namespaces)+len(s.Queries)+len(s.Objects) == 0 {
-		return engine.Invalid("the selector selects nothing")
+		return errs.Invalid("the selector selects nothing")
 	}
 	namespaces := slices.Clone(s.Namespaces)
 	for _, q := range s.Queries {
 		if _, err := labels.Parse(q.LabelSelector); err != nil {
-			return engine.Invalid("the label selector %q: %v", q.LabelSelector, err)
+			return errs.Invalid("the label selector %q: %v", q.LabelSelector, err)
 		}
 		if q.Namespace != "" {
 			namespaces = append(namespaces, q.Namespace)
 		}
 	}
-	return cmp.Or(firstError(namespaces, checkNamespace), firstError(s.Objects, checkRef),
-		firstError(s.Releases, func(key release.Key) error { return engine.CheckKey(record.KindRelease, key) }))
+	return cmp.Or(firstError(namespaces, checkNamespace), firstError(s.Objects, object.CheckRef),
+		firstError(s.Releases, func(key release.Key) error { return record.CheckKey(record.KindRelease, key) }))
 }
 
 func firstError[T any](items []T, check func(T) error) error {
@@ -85,7 +85,7 @@ func (s *saving) resolve(ctx context.Context, selection Selection) (all []listin
 			return nil, err
 		}
 		queries, releases = append(queries, Query{Namespace: namespace}), append(releases, held...)
-		all = append(all, s.named([]kube.Ref{namespaceRef(namespace)}, listing{optional: true})...)
+		all = append(all, s.named([]kube.Ref{object.NamespaceRef(namespace)}, listing{optional: true})...)
 	}
 	for _, q := range queries {
 		listings, err := s.query(ctx, q)
@@ -112,11 +112,9 @@ func compareKeys(a, b release.Key) int { return cmp.Compare(a.String(), b.String
 
 // releasesIn refuses a namespace that does not exist, which would otherwise give an empty backup.
 func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []release.Key, err error) {
-	_, err = engine.Call(ctx, s.engine, func() (*metav1.PartialObjectMetadata, error) {
-		return s.engine.Cluster().Metadata().Resource(namespaces()).Get(ctx, namespace, metav1.GetOptions{})
-	})
-	if retry.Absent(err) {
-		return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no namespace %s", namespace))
+	live, err := s.engine.API.GetMeta(ctx, apiserver.Core("namespaces", object.Namespace), object.NamespaceRef(namespace))
+	if live == nil && err == nil {
+		return nil, errs.New(release.ErrNotFound, "there is no namespace %s", namespace)
 	} else if err != nil && !apierrors.IsForbidden(err) { // a caller may have rights inside it only
 		return nil, errors.WithMessagef(err, "reading namespace %s", namespace)
 	}
@@ -135,10 +133,10 @@ func (s *saving) releasesIn(ctx context.Context, namespace string) (keys []relea
 
 func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) {
 	for _, name := range q.Kinds {
-		resource, err := s.engine.Cluster().Lookup(ctx, name)
+		resource, err := s.engine.API.Cluster.Lookup(ctx, name)
 		switch {
 		case errors.Is(err, kube.ErrNotServed):
-			return nil, engine.Tag(release.ErrInvalid, err)
+			return nil, errs.Tag(release.ErrInvalid, err)
 		case err != nil && slices.ContainsFunc(s.apis.Unavailable, func(gv schema.GroupVersion) bool { return strings.HasSuffix(name, "."+gv.Group) }):
 			s.miss(name, errDown)
 			continue
@@ -154,12 +152,12 @@ func (s *saving) query(ctx context.Context, q Query) (all []listing, err error) 
 	if len(q.Kinds) > 0 {
 		return all, nil
 	}
-	for _, resource := range engine.Stored(s.apis) {
+	for _, resource := range apiserver.Stored(s.apis) {
 		if resource.Namespaced || q.Namespace == "" {
 			all = append(all, listing{resource: resource, namespace: q.Namespace, labels: q.LabelSelector, optional: isEvent(resource.GroupKind())})
 		}
 	}
-	for _, gv := range engine.StoredButDown(s.apis) {
+	for _, gv := range apiserver.StoredButDown(s.apis) {
 		s.miss("the API "+gv.String(), errDown)
 	}
 	return all, nil
@@ -195,12 +193,12 @@ func (s *saving) ofRelease(key release.Key, inv record.Inventory) []listing {
 	all := s.named(slices.Collect(maps.Keys(inv.Entries)), listing{
 		labels: labels.Set{release.LabelName: key.Name, release.LabelNamespace: key.Namespace}.String(),
 		keep: func(obj *unstructured.Unstructured) bool {
-			holder, held := holderOf(obj)
+			holder, held := object.Labelled(obj)
 			return holder == key || (!held && inv.Entries[kube.RefOf(obj)].UID == string(obj.GetUID()))
 		},
 	})
 	for ref := range inv.Entries {
-		if !is(ref, groupExtensions, kindCRD) {
+		if !object.Is(ref, object.CRD) {
 			continue
 		}
 		// The first is the preferred version. A CRD that serves none has no objects to be read.

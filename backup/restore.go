@@ -1,23 +1,20 @@
 package backup
 
 import (
-	"cmp"
 	"context"
-	stderrors "errors"
 	"fmt"
-	"slices"
-	"sync"
-	"time"
+	"strings"
 
 	"github.com/pkg/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
-	"github.com/davit/davit/kube"
+	"github.com/davit/davit/internal/restore"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
-	"github.com/davit/davit/wait"
 )
 
 // Restore brings back the backup's objects and releases. It verifies the whole backup before the first write,
@@ -25,266 +22,111 @@ import (
 // Unless davit.WithWait says otherwise, it then waits for those that were ready when they were saved.
 //
 // An object that fails does not stop the rest. The report has an outcome for each, and comes with an error too,
-// unless the backup could not be read. Restore deletes nothing, and after a crash is simply run again.
-// With davit.WithDryRun the server judges each object, and nothing changes.
+// unless the backup could not be read or the plan was refused. Restore deletes nothing, and after a crash is simply
+// run again. With davit.WithDryRun the server judges each object, and nothing changes. With davit.WithApproval or
+// davit.WithPlanDigest such a dry run comes first.
 func (b *Backup) Restore(ctx context.Context, opts ...RestoreOption) (*Report, error) {
 	s := opt.With(b.settings, opts...)
-	r := &restoring{Backup: b, Reporter: engine.NewReporter(b.key, release.OperationRestore, &s), Settings: &s, mapping: s.NamespaceMap}
-	if err := b.bounded(ctx, &s, r.plan); err != nil {
-		return nil, r.Finish(ctx, errors.WithMessagef(err, "restore backup %s", b.key))
-	}
-	r.Mask.Learn(func() tree { return r.secrets(ctx) })
-	err := r.execute(ctx)
-	if err == nil {
-		err = r.awaitReady(ctx)
-	}
-	report, failures := r.report()
-	err = stderrors.Join(b.explain(ctx, r.reader, err), failures)
-	return report, r.Finish(ctx, errors.WithMessagef(err, "restore backup %s", b.key))
-}
-
-// restoring is one call of Restore.
-type restoring struct {
-	*Backup
-	*engine.Reporter
-	*opt.Settings
-	mapping      mapping
-	impersonator *impersonator
-
-	reader *reader
-	// items are in the order of restoring.
-	items    []*item
-	byUID    map[types.UID]*item
-	byRef    map[kube.Ref]*item
-	releases []*heldRelease
-	// kinds maps the kinds that the backup's CRDs define, and apis the groups that its API services serve, to those.
-	kinds map[kube.Ref]*item
-	apis  map[string]*item
-	// began is when the current batch did.
-	began time.Time
-	// strangers caches the owners that are looked for in the cluster.
-	strangers sync.Map
-
-	mu       sync.Mutex
-	warnings []string
-}
-
-// heldRelease is a saved release, and once it is locked, its restoration.
-type heldRelease struct {
-	saved engine.SavedRelease
-	*engine.Restoration
-	recorded bool
-}
-
-func (r *restoring) warn(ctx context.Context, format string, args ...any) {
-	warning := fmt.Sprintf(format, args...)
-	r.mu.Lock()
-	r.warnings = append(r.warnings, warning)
-	r.mu.Unlock()
-	r.Emit(ctx, release.Event{Type: release.EventWarning, Message: warning})
-}
-
-// execute returns only what ends the restore. The objects' own failures are in their items.
-func (r *restoring) execute(ctx context.Context) (err error) {
-	r.Emit(ctx, release.Event{Type: release.EventPlanned, Message: fmt.Sprintf("%d objects and %d releases", len(r.items), len(r.releases))})
-	// A release's lock may have to live in one of these.
-	if err := r.bounded(ctx, r.Settings, r.createNamespaces); err != nil {
+	call := session.New(b.key, release.OperationRestore, s.Call)
+	env := b.engine.Env(call)
+	var r *reader
+	var p *restore.Plan
+	err := b.bounded(ctx, &s, func(ctx context.Context) (err error) {
+		if s.Impersonate != nil && env.API.Cluster.Config() == nil {
+			return errs.Invalid("impersonation needs a client that was made from a rest.Config")
+		}
+		if r, p, err = b.prepare(ctx, s.Restoring); err == nil {
+			env.API, err = env.API.Discover(ctx)
+		}
 		return err
-	}
-	for _, h := range r.releases {
-		if h.Restoration, err = r.engine.BeginRestore(ctx, h.saved, r.mapping, *r.Settings); err != nil {
-			return errors.WithMessagef(err, "release %s", h.saved.Key)
-		}
-		defer func() { err = stderrors.Join(err, h.Close(ctx)) }()
-		var unguard context.CancelFunc
-		ctx, unguard = h.Guard(ctx)
-		defer unguard()
-	}
-	work, cancel := engine.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	for _, h := range r.releases {
-		if err = errors.WithMessagef(h.RecordIntent(work), "release %s", h.Key()); err != nil {
-			break
-		}
-		h.recorded = true
-	}
+	})
+	var report *Report
 	if err == nil {
-		err = r.writeAll(work)
-	}
-	for _, h := range r.releases {
-		if h.recorded && h.Lock().Lost() == nil {
-			err = stderrors.Join(err, r.commit(ctx, h))
+		for _, missing := range r.state.Missing {
+			call.Warn(ctx, "the backup is partial: %s", missing)
 		}
-	}
-	return err
-}
-
-func (r *restoring) writeAll(ctx context.Context) error {
-	for tier := range engine.TierCount {
-		// Once admission webhooks are back, nothing gets past them until their pods are ready.
-		if tier == engine.TierWebhooks {
-			if err := r.linkOwners(ctx, false); err != nil {
-				return err
+		call.Mask.Learn(func() tree { return r.secrets(ctx) })
+		var outcome *restore.Outcome
+		if outcome, err = p.Execute(ctx, call, env, s.Metadata, s.MaxHistory); outcome != nil {
+			report = newReport(outcome)
+			if left := leftAlone(report); left != "" {
+				call.Warn(ctx, "nothing is restored, since what differs from the backup is left alone: %s", left)
 			}
+			report.Warnings = call.Warnings()
 		}
-		batch := r.where(func(it *item) bool { return it.Outcome == "" && engine.TierOf(it.Ref) == tier })
-		if err := r.survey(ctx, batch); err != nil {
+	}
+	return report, call.Finish(ctx, errors.WithMessagef(b.explain(ctx, r, err), "restore backup %s", b.key))
+}
+
+// prepare reads and verifies the whole backup, and works out what each object becomes.
+func (b *Backup) prepare(ctx context.Context, options opt.Restoring) (r *reader, p *restore.Plan, err error) {
+	err = b.view(ctx, func(s state) (err error) {
+		if r, err = b.open(ctx, s); err != nil {
 			return err
 		}
-		if err := r.write(ctx, batch, false); err != nil {
-			return err
+		saved := restore.Backup{Imported: s.Imported, Each: r.each, Object: r.object}
+		if saved.Releases, err = b.readReleases(ctx, s); err == nil {
+			p, err = restore.Prepare(ctx, saved, options)
 		}
-		if err := r.awaitKinds(ctx, batch); err != nil {
-			return err
-		}
-	}
-	for tier := range engine.TierCount {
-		if err := r.write(ctx, r.where(func(it *item) bool { return it.Outcome == "" && engine.TierOf(it.Ref) == tier }), true); err != nil {
-			return err
-		}
-	}
-	return r.linkOwners(ctx, true)
-}
-
-func (r *restoring) where(keep func(*item) bool) []*item {
-	return slices.DeleteFunc(slices.Clone(r.items), func(it *item) bool { return !keep(it) })
-}
-
-// write streams a batch from the backup to the workers. Unless insist is set, an object that has to wait for one
-// of the backup's own servers is left without an outcome.
-func (r *restoring) write(ctx context.Context, batch []*item, insist bool) (err error) {
-	r.began = time.Now()
-	var reading sync.Mutex
-	rest := batch
-	// Each worker takes the next object, whichever it was started for, since the backup is read from front to back.
-	next := func() (it *item, obj *unstructured.Unstructured) {
-		reading.Lock()
-		defer reading.Unlock()
-		if it, rest = rest[0], rest[1:]; it.position < 0 {
-			return it, bareNamespace(it.Ref.Name)
-		}
-		if err == nil {
-			obj, err = r.reader.object(ctx, it.position)
-		}
-		return it, obj
-	}
-	_ = engine.Each(ctx, r.engine, batch, func(*item) error {
-		switch it, obj := next(); {
-		case obj == nil:
-		case it.release != nil && it.release.Restoration != nil && it.release.Course == engine.CourseLeave:
-			r.conclude(ctx, it, Skipped, "its release is left alone")
-		default:
-			r.restoreObject(ctx, it, obj, insist)
-		}
-		return nil
-	}) // failures are in the items
-	return cmp.Or(err, context.Cause(ctx))
-}
-
-func bareNamespace(name string) *unstructured.Unstructured {
-	return &unstructured.Unstructured{Object: tree{"apiVersion": "v1", "kind": kindNamespace, "metadata": tree{"name": name}}}
-}
-
-// awaitKinds waits until the CRDs among a batch are established.
-func (r *restoring) awaitKinds(ctx context.Context, batch []*item) error {
-	var crds []wait.Target
-	for _, it := range batch {
-		if is(it.Ref, groupExtensions, kindCRD) && it.UID != "" && it.Outcome != Failed && !r.DryRun {
-			crds = append(crds, wait.Ref(it.Ref))
-		}
-	}
-	if len(crds) == 0 {
-		return nil
-	}
-	// The objects of a CRD that cannot be established fail one by one.
-	if err := wait.New(r.engine.Cluster(), wait.WithFailFast(false)).Ready(ctx, crds...); err != nil && ctx.Err() == nil {
-		r.warn(ctx, "%v", err)
-	}
-	return context.Cause(ctx)
-}
-
-func (r *restoring) commit(ctx context.Context, h *heldRelease) error {
-	var failure error
-	for _, it := range r.where(func(it *item) bool { return it.release == h }) {
-		if it.live != nil {
-			h.Note(it.Saved, it.saved, it.live, it.written, it.written && it.exact)
-		}
-		if failure == nil && (it.Outcome == Failed || it.Outcome == "") {
-			failure = errors.Errorf("%s was not restored", it.Ref)
-		}
-	}
-	if extra := h.Extra(); extra > 0 && h.Course == engine.CourseRevise {
-		r.warn(ctx, "release %s has %d objects that the saved one had not: its next upgrade prunes them", h.Key(), extra)
-	}
-	return errors.WithMessagef(h.Commit(ctx, failure), "release %s", h.Key())
-}
-
-func (r *restoring) awaitReady(ctx context.Context) error {
-	var targets []wait.Target
-	for _, it := range r.items {
-		if it.Outcome == Failed { // what depends on it may never be ready
-			return nil
-		}
-		if it.wasReady && it.UID != "" && it.Outcome != Differs && it.Outcome != Skipped {
-			targets = append(targets, wait.Ref(it.Ref))
-		}
-	}
-	if !r.Wait || r.DryRun || len(targets) == 0 {
-		return nil
-	}
-	r.Emit(ctx, release.Event{Type: release.EventApplied})
-	ctx, cancel := engine.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	return r.Waiter(ctx, r.engine.Cluster()).Ready(ctx, targets...)
+		return err
+	})
+	return r, p, err
 }
 
 // secrets returns the values of all saved Secrets as one Secret. It is called only if something is to be masked,
 // which may be because ctx has ended.
-func (r *restoring) secrets(ctx context.Context) tree {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
+func (r *reader) secrets(ctx context.Context) tree {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiserver.SettleTime)
 	defer cancel()
-	own, data := &reader{backup: r.Backup, state: r.reader.state, index: r.reader.index}, tree{}
+	own, data := &reader{backup: r.backup, state: r.state, index: r.index}, tree{}
 	for position, ref := range own.index {
-		if !is(ref, "", kindSecret) {
+		if !object.Is(ref, object.Secret) {
 			continue
 		}
 		obj, err := own.object(ctx, position)
 		if err != nil {
 			break
 		}
-		for _, value := range at(obj.Object, "data") {
+		for _, value := range fields.Map(obj.Object, "data") {
 			data[fmt.Sprint(len(data))] = value
 		}
 	}
 	return tree{"data": data}
 }
 
-func (r *restoring) report() (*Report, error) {
-	report := &Report{Objects: make([]ObjectResult, 0, len(r.items)), Warnings: r.warnings}
-	var failures []error
-	for _, it := range r.items {
-		switch {
-		case it.Outcome == "":
-			it.Outcome, it.Reason, it.Err = Failed, errNotReached.Error(), errNotReached
-		case it.Err != nil:
-			failures = append(failures, &release.ObjectError{Ref: it.Ref, Err: it.Err})
-		case it.position < 0 && it.Outcome != Created:
-			continue
+func newReport(from *restore.Outcome) *Report {
+	outcome := func(r restore.Result) Outcome {
+		if r.Err != nil {
+			return Failed
 		}
-		report.Objects = append(report.Objects, it.ObjectResult)
+		return map[release.Action]Outcome{
+			release.ActionCreate: Created, release.ActionUpdate: Updated, release.ActionUnchanged: Unchanged, release.ActionKeep: Differs, restore.ActionSkip: Skipped,
+		}[r.Action]
 	}
-	for _, h := range r.releases {
-		result := ReleaseResult{Outcome: Failed, Reason: errNotReached.Error()}
-		result.Namespace, result.Name = r.mapping.namespace(h.saved.Key.Namespace), h.saved.Key.Name
-		if h.recorded {
-			result.Revision, result.Reason = h.Revision(), h.Reason
-			result.Outcome = map[engine.Course]Outcome{
-				engine.CourseBringBack: Created, engine.CourseMend: Unchanged, engine.CourseRevise: Updated, engine.CourseLeave: Differs,
-			}[h.Course]
-		}
-		report.Releases = append(report.Releases, result)
+	report := &Report{Objects: make([]ObjectResult, len(from.Objects)), Digest: from.Digest}
+	for i, r := range from.Objects {
+		report.Objects[i] = ObjectResult{Ref: r.Ref, Saved: r.Saved, Outcome: outcome(r), Reason: r.Reason, UID: r.UID, Err: r.Err}
 	}
-	return report, stderrors.Join(failures...)
+	for _, r := range from.Releases {
+		report.Releases = append(report.Releases, ReleaseResult{ReleaseInfo{Namespace: r.Ref.Namespace, Name: r.Ref.Name, Revision: r.Revision}, outcome(r), r.Reason})
+	}
+	return report
 }
 
-var errNotReached = errors.New("the restore ended before it was reached")
+// leftAlone names what differs from the backup, if the restore has brought nothing back.
+func leftAlone(report *Report) string {
+	var left []string
+	if n := report.Count(Differs); n > 0 {
+		left = append(left, fmt.Sprint(n, " of the objects"))
+	}
+	restored := report.Count(Created)+report.Count(Updated) > 0
+	for _, r := range report.Releases {
+		if restored = restored || r.Outcome == Created || r.Outcome == Updated; r.Outcome == Differs {
+			left = append(left, "release "+r.Namespace+"/"+r.Name)
+		}
+	}
+	if restored {
+		return ""
+	}
+	return strings.Join(left, ", ")
+}

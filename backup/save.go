@@ -11,11 +11,14 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
 )
 
 // Save stores what the selector selects, as it is at one point in time; Info.Consistent says whether the cluster
@@ -70,7 +73,7 @@ type saving struct {
 }
 
 func (s *saving) run(ctx context.Context, selector Selector, last bool) error {
-	cluster := s.engine.Cluster()
+	cluster := s.engine.API.Cluster
 	var err error
 	if s.apis, err = cluster.Discover(ctx); err != nil {
 		return err
@@ -133,11 +136,21 @@ func (s *saving) review(ctx context.Context) {
 		s.warn("the selector matched nothing")
 	}
 	protects := slices.ContainsFunc(s.objects.index, func(ref kube.Ref) bool {
-		return ref.Namespace == s.key.Namespace || ref == namespaceRef(s.key.Namespace)
+		return ref.Namespace == s.key.Namespace || ref == object.NamespaceRef(s.key.Namespace)
 	})
-	if protects && s.engine.HoldsBackup(ctx, s.key) {
+	if protects && s.storedInCluster(ctx) {
 		s.warn("it is stored in namespace %s, which it protects, and would be lost with it: store it elsewhere, or export it", s.key.Namespace)
 	}
+}
+
+// storedInCluster reports whether the backup's head may be among its namespace's Secrets or ConfigMaps, whatever drivers
+// were wrapped around those. Who may not list them cannot have stored it there, but any other failure leaves it open.
+func (s *saving) storedInCluster(ctx context.Context) bool {
+	typed := s.engine.API.Cluster.Typed()
+	return slices.ContainsFunc([]storage.Driver{storage.Secrets(typed), storage.ConfigMaps(typed)}, func(driver storage.Driver) bool {
+		names, err := record.Names(ctx, driver, record.KindBackup, s.key.Namespace)
+		return slices.Contains(names, s.key.Name) || (err != nil && !apierrors.IsForbidden(err))
+	})
 }
 
 func (s *saving) checkHeads(ctx context.Context, last bool) error {

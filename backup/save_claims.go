@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/kube"
 )
 
@@ -26,11 +28,11 @@ type claimant struct {
 }
 
 func claimantOf(set *unstructured.Unstructured) claimant {
-	c := claimant{uid: set.GetUID(), labels: at(set.Object, "spec", "selector", "matchLabels")}
+	c := claimant{uid: set.GetUID(), labels: fields.Map(set.Object, "spec", "selector", "matchLabels")}
 	c.start, _, _ = unstructured.NestedInt64(set.Object, "spec", "ordinals", "start")
 	c.replicas, _, _ = unstructured.NestedInt64(set.Object, "spec", "replicas")
-	for _, template := range items(set.Object, "spec", "volumeClaimTemplates") {
-		c.prefixes = append(c.prefixes, text(template, "metadata", "name")+"-"+set.GetName()+"-")
+	for _, template := range fields.Items(set.Object, "spec", "volumeClaimTemplates") {
+		c.prefixes = append(c.prefixes, fields.Text(template, "metadata", "name")+"-"+set.GetName()+"-")
 	}
 	return c
 }
@@ -56,7 +58,7 @@ func (c claimant) tie(claim *unstructured.Unstructured) int {
 		slices.ContainsFunc(claim.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.UID == c.uid }):
 		return tieUse
 	}
-	labels := at(claim.Object, "metadata", "labels")
+	labels := fields.Map(claim.Object, "metadata", "labels")
 	for key, value := range c.labels {
 		if labels[key] != value {
 			return tieName
@@ -99,7 +101,7 @@ func (s *saving) claimsOf(ctx context.Context, listings []listing) (all []listin
 		}
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(selected)) {
-		resource, err := s.apis.Find(schema.GroupKind{Kind: kindClaim}, "")
+		resource, err := s.apis.Find(schema.GroupKind{Kind: object.Claim}, "")
 		if err != nil {
 			return nil, err
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
@@ -22,7 +22,7 @@ func (s *saving) copyRelease(ctx context.Context, key release.Key) (inv record.I
 	var lost []error
 	err = s.engine.Releases().View(ctx, key, func(head *record.Head[record.Release]) (err error) {
 		if copied = head.State; copied.Newest() == nil {
-			return engine.NotFound(key)
+			return errs.NoRelease(key)
 		}
 		var inventory record.Blob
 		if inv, inventory, damage, err = s.copyInventory(ctx, head); err != nil {
@@ -67,10 +67,9 @@ func (s *saving) lose(key release.Key, damage error) {
 
 // copyInventory rebuilds an inventory that is damaged, as an upgrade would, and returns that damage too.
 func (s *saving) copyInventory(ctx context.Context, head *record.Head[record.Release]) (inv record.Inventory, blob record.Blob, damage, err error) {
-	if inv, err = record.ReadInventory(ctx, s.engine.Releases(), head); errors.Is(err, release.ErrDamaged) {
-		damage = err
-		inv, err = s.engine.RebuildInventory(ctx, head)
-	}
+	env := s.engine.Env(s.Session)
+	env.API.APIs = s.apis
+	inv, damage, err = env.ReadInventory(ctx, head)
 	if err == nil {
 		blob, err = s.blob(ctx, inv.Encode)
 	}

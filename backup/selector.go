@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -61,7 +61,7 @@ type union []Selector
 func (u union) Select(ctx context.Context, cluster *kube.Cluster) (all Selection, err error) {
 	for _, selector := range u {
 		if selector == nil {
-			return all, engine.Invalid("the selector is nil")
+			return all, errs.Invalid("the selector is nil")
 		}
 		s, err := selector.Select(ctx, cluster)
 		if err != nil {

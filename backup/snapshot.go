@@ -9,11 +9,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
+	selectors "k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -26,8 +29,6 @@ const (
 	firstPage   = 32
 	largestPage = 500
 	pageBytes   = 1 << 20
-	// fewObjects are asked for one by one, which costs the same whatever else their namespace holds.
-	fewObjects = 10
 	// aggregatedTries bounds the requests to an API server that is not the cluster's own, and may be down for good.
 	aggregatedTries = 4
 )
@@ -40,9 +41,9 @@ func (s *saving) readAll(ctx context.Context, listings []listing) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	slots := make(chan struct{}, listsAtOnce)
-	for tier := range engine.TierCount {
-		batch := slices.DeleteFunc(slices.Clone(listings), func(l listing) bool { return engine.TierOf(l.ref("")) != tier })
-		_ = engine.Each(ctx, s.engine, batch, func(l listing) error {
+	for tier := range object.TierCount {
+		batch := slices.DeleteFunc(slices.Clone(listings), func(l listing) bool { return object.TierOf(l.ref("")) != tier })
+		_ = parallel.Each(ctx, s.engine.API.Limit(), batch, func(l listing) error {
 			slots <- struct{}{}
 			defer func() { <-slots }()
 			if err := s.read(ctx, l); err != nil {
@@ -68,9 +69,9 @@ type pager struct {
 
 // read returns an error only if the save cannot go on.
 func (s *saving) read(ctx context.Context, l listing) error {
-	stored, aggregated := s.engine.AsStored(ctx, l.resource)
+	stored, aggregated := s.engine.API.AsStored(ctx, l.resource)
 	p := &pager{
-		saving: s, listing: l, client: s.engine.Cluster().Dynamic().Resource(stored.GroupVersionResource).Namespace(l.namespace),
+		saving: s, listing: l, client: s.engine.API.Cluster.Dynamic().Resource(stored.GroupVersionResource).Namespace(l.namespace),
 		// Events often have an etcd of their own. They are never restored, so their time does not matter.
 		aggregated: aggregated, loose: aggregated || isEvent(l.resource.GroupKind()),
 	}
@@ -81,16 +82,14 @@ func (s *saving) read(ctx context.Context, l listing) error {
 		err = p.readNamed(ctx)
 	}
 	var refusal apierrors.APIStatus
-	// A 404 for a list says nothing of the objects, unless the kind has been removed since discovery.
-	noPath := errors.Is(err, engine.ErrNoPath) || apierrors.IsNotFound(err)
 	switch {
 	case ctx.Err() != nil:
 		return cmp.Or(err, context.Cause(ctx))
 	case errors.As(err, &storeError{}):
 		return err
-	case noPath && s.engine.Unserved(ctx, l.resource, engine.ErrNoPath), l.optional && apierrors.IsForbidden(err):
+	case s.engine.API.KindGone(ctx, l.resource, err), l.optional && apierrors.IsForbidden(err):
 		return nil
-	case noPath || errors.As(err, &refusal) || errors.Is(err, errDown):
+	case errors.As(err, &refusal) || apiserver.RefusalOf(err).Answered || errors.Is(err, errDown):
 		s.miss(l.String(), err)
 		return nil
 	}
@@ -104,7 +103,7 @@ func (e storeError) Unwrap() error { return e.error }
 
 func (p *pager) readNamed(ctx context.Context) error {
 	p.wanted = sets.New(p.names...)
-	if len(p.names) > fewObjects || (len(p.names) > 1 && p.labels != "") {
+	if len(p.names) > apiserver.FewObjects || (len(p.names) > 1 && p.labels != "") {
 		err := p.list(ctx, metav1.ListOptions{LabelSelector: p.labels})
 		if err != nil && !apierrors.IsForbidden(err) {
 			return err
@@ -115,7 +114,7 @@ func (p *pager) readNamed(ctx context.Context) error {
 		}
 	}
 	for _, name := range sets.List(p.wanted) {
-		err := p.list(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+		err := p.list(ctx, metav1.ListOptions{FieldSelector: selectors.OneTermEqualSelector("metadata.name", name).String()})
 		if apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err) {
 			err = p.get(ctx, name)
 		}
@@ -137,7 +136,7 @@ func (p *pager) noteAbsent() {
 
 // get is for a caller who may not list.
 func (p *pager) get(ctx context.Context, name string) error {
-	obj, err := engine.Call(ctx, p.engine, func() (*unstructured.Unstructured, error) { return p.client.Get(ctx, name, metav1.GetOptions{}) })
+	obj, err := apiserver.Call(ctx, p.engine.API, func() (*unstructured.Unstructured, error) { return p.client.Get(ctx, name, metav1.GetOptions{}) })
 	if retry.Absent(err) {
 		return nil
 	} else if err != nil {
@@ -212,7 +211,7 @@ func (p *pager) page(ctx context.Context, options metav1.ListOptions) (*unstruct
 
 func (p *pager) request(ctx context.Context, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
 	tries := 0
-	return engine.Call(ctx, p.engine, func() (*unstructured.UnstructuredList, error) {
+	return apiserver.Call(ctx, p.engine.API, func() (*unstructured.UnstructuredList, error) {
 		page, err := p.client.List(ctx, options)
 		// Both of these look like passing failures, and would be tried until the timeout.
 		switch tries++; {
@@ -232,8 +231,8 @@ func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, 
 		return size, nil
 	}
 	delete(p.wanted, ref.Name)
-	_, isRecord := at(obj.Object, "metadata", "labels")[storage.BucketLabel]
-	if (isRecord && is(ref, "", kindSecret, kindConfigMap)) || (p.keep != nil && !p.keep(obj)) {
+	_, isRecord := fields.Map(obj.Object, "metadata", "labels")[storage.BucketLabel]
+	if (isRecord && object.Is(ref, object.Secret, object.ConfigMap)) || (p.keep != nil && !p.keep(obj)) {
 		return size, nil
 	}
 	added, err := p.objects.add(obj)

@@ -3,7 +3,6 @@ package backup
 import (
 	"context"
 	"encoding/json"
-	stderrors "errors"
 	"io"
 	"slices"
 	"sync"
@@ -11,9 +10,11 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -21,8 +22,9 @@ import (
 // writer is one call that changes a backup.
 type writer struct {
 	*Backup
-	*engine.Reporter
-	*opt.Settings
+	*session.Session
+	opt.Metadata
+	opt.Saving
 	// old is the backup as the call found it.
 	old state
 	// lock is nil in a dry run.
@@ -31,7 +33,7 @@ type writer struct {
 
 // change calls do under the backup's lock. What do writes and does not commit is collected.
 func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.Settings, do func(context.Context, *writer) error) error {
-	w := &writer{Backup: b, Reporter: engine.NewReporter(b.key, operation, &s), Settings: &s}
+	w := &writer{Backup: b, Session: session.New(b.key, operation, s.Call), Metadata: s.Metadata, Saving: s.Saving}
 	var head *record.Head[state]
 	err := b.bounded(ctx, &s, func(ctx context.Context) (err error) {
 		if operation == release.OperationDelete || (operation != release.OperationAnnotate && Existing(s.Existing) == Replace) {
@@ -42,35 +44,22 @@ func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.
 		return err
 	})
 	if err == nil {
-		err = w.locked(ctx, operation, head, do)
+		err = session.Locked(ctx, w.Session, b.store, head, func(ctx context.Context, lock *record.Lock[state]) error {
+			if w.lock, w.old = lock, head.State; lock != nil {
+				w.old = lock.Head().State
+			}
+			return w.Bound(ctx, func(ctx context.Context) error { return do(ctx, w) })
+		})
 	}
 	return w.Finish(ctx, errors.WithMessagef(err, "%s backup %s", operation, b.key))
-}
-
-func (w *writer) locked(ctx context.Context, operation release.Operation, head *record.Head[state], do func(context.Context, *writer) error) (err error) {
-	if !w.DryRun {
-		claim := record.Claim{Operation: operation, Term: w.LockTTL, Patience: w.QueueTime(), Endurance: w.Timeout, Queued: w.Queued(ctx)}
-		if w.lock, err = w.store.Acquire(ctx, head, claim); err != nil {
-			return err
-		}
-		defer func() { err = stderrors.Join(err, w.lock.Release(ctx)) }()
-		var unguard context.CancelFunc
-		ctx, unguard = w.lock.Guard(ctx)
-		defer unguard()
-		head = w.lock.Head()
-	}
-	w.old = head.State
-	work, cancel := engine.WithTimeout(ctx, w.Timeout)
-	defer cancel()
-	return do(work, w)
 }
 
 func (w *writer) commit(ctx context.Context, next state) error {
 	if err := checkLimits(next.Count, next.size()); err != nil {
 		return err
 	}
-	if encoded, err := json.Marshal(next); err != nil || len(encoded) > record.MaxState {
-		return engine.Invalid("its releases and annotations do not fit in its head: split it into several backups")
+	if !record.Fits(next) {
+		return errs.Invalid("its releases and annotations do not fit in its head: split it into several backups")
 	}
 	if err := context.Cause(ctx); err != nil || w.lock == nil {
 		return err
@@ -105,7 +94,7 @@ func (w *writer) copy(ctx context.Context, from io.Reader) (record.Blob, error) 
 // mayWrite applies the policy for an existing backup.
 func (w *writer) mayWrite() error {
 	if policy := Existing(w.Existing); w.old.exists() && policy != Replace && policy != Merge {
-		return engine.Tag(release.ErrExists, errors.New("it already exists: replace it, merge into it, or use another name"))
+		return errs.New(release.ErrExists, "it already exists: replace it, merge into it, or use another name")
 	}
 	return nil
 }
@@ -123,17 +112,17 @@ type sink struct {
 func (s *sink) add(obj *unstructured.Unstructured) (bool, error) {
 	data, err := json.Marshal(obj.Object)
 	if err != nil {
-		return false, engine.Invalid("%s cannot be written as JSON", kube.RefOf(obj))
+		return false, errs.Invalid("%s cannot be written as JSON", kube.RefOf(obj))
 	}
 	return s.addJSON(kube.RefOf(obj), data)
 }
 
 func (s *sink) addJSON(ref kube.Ref, data []byte) (bool, error) {
-	if err := checkRef(ref); err != nil {
+	if err := object.CheckRef(ref); err != nil {
 		return false, err
 	}
 	if line, _ := json.Marshal(entry(ref)); len(data) >= maxObjectSize || len(line) >= maxEntrySize { // strings always encode
-		return false, engine.Invalid("%.200s is over the limit of %d MiB for an object, or of %d bytes for its name", ref, maxObjectSize>>20, maxEntrySize)
+		return false, errs.Invalid("%.200s is over the limit of %d MiB for an object, or of %d bytes for its name", ref, maxObjectSize>>20, maxEntrySize)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -207,7 +196,7 @@ func (w *writer) merge(ctx context.Context, next *state, objects *sink) error {
 			next.Releases, mixed = append(next.Releases, r), true
 		}
 	}
-	next.Annotations = overlay(w.old.Annotations, next.Annotations)
+	next.Annotations = record.Overlay(w.old.Annotations, next.Annotations)
 	if next.Description == "" {
 		next.Description = w.old.Description
 	}

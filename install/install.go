@@ -8,6 +8,7 @@ import (
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -25,7 +26,7 @@ type Installer struct {
 // New returns an Installer whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Installer {
 	e := handle.Engine(c)
-	return &Installer{engine: e, settings: opt.With(e.Defaults(), defaults...)}
+	return &Installer{engine: e, settings: opt.With(e.Defaults, defaults...)}
 }
 
 // Install deploys src as a new release, or as one whose earlier installs failed or that was uninstalled.
@@ -34,8 +35,8 @@ func New(c *davit.Client, defaults ...Option) *Installer {
 func (i *Installer) Install(ctx context.Context, key release.Key, src manifest.Source, opts ...Option) (*release.Result, error) {
 	return i.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationInstall, Settings: opt.With(i.settings, opts...),
-		Choose: func(history record.Release) (engine.Target, error) {
-			target := engine.Target{Operation: release.OperationInstall, Source: src}
+		Choose: func(history record.Release) (plan.Target, error) {
+			target := plan.Target{Operation: release.OperationInstall, Source: src}
 			// However far an uninstall got, the release that it was for is not wanted any more.
 			if newest := history.Newest(); newest != nil && newest.Operation != string(release.OperationUninstall) {
 				target.MustMatch = history.Installed()

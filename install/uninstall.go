@@ -7,6 +7,7 @@ import (
 
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
@@ -38,8 +39,8 @@ func (i *Installer) Uninstall(ctx context.Context, key release.Key, opts ...Unin
 	settings.SkipCRDs, settings.Restart, settings.Labels = false, false, nil
 	return i.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationUninstall, Settings: settings,
-		Choose: func(history record.Release) (engine.Target, error) {
-			return engine.Target{Operation: release.OperationUninstall, Stored: history.Current()}, nil
+		Choose: func(history record.Release) (plan.Target, error) {
+			return plan.Target{Operation: release.OperationUninstall, Stored: history.Current()}, nil
 		},
 	})
 }

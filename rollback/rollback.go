@@ -4,12 +4,12 @@ package rollback
 import (
 	"context"
 
-	"github.com/pkg/errors"
-
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
@@ -31,16 +31,16 @@ type Rollbacker struct {
 // New returns a Rollbacker whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Rollbacker {
 	e := handle.Engine(c)
-	return &Rollbacker{engine: e, settings: opt.With(e.Defaults(), defaults...)}
+	return &Rollbacker{engine: e, settings: opt.With(e.Defaults, defaults...)}
 }
 
 // Rollback deploys the objects and values of an earlier revision as a new one. CRDs stay at their newer form.
 func (r *Rollbacker) Rollback(ctx context.Context, key release.Key, revision int, opts ...Option) (*release.Result, error) {
 	return r.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationRollback, Settings: opt.With(r.settings, opts...),
-		Choose: func(history record.Release) (engine.Target, error) {
+		Choose: func(history record.Release) (plan.Target, error) {
 			stored, err := choose(key, history, revision)
-			return engine.Target{Operation: release.OperationRollback, Stored: stored, Undo: revision == Previous}, err
+			return plan.Target{Operation: release.OperationRollback, Stored: stored, Undo: revision == Previous}, err
 		},
 	})
 }
@@ -49,11 +49,11 @@ func choose(key release.Key, history record.Release, revision int) (*record.Revi
 	newest := history.Newest()
 	switch {
 	case revision < 0:
-		return nil, engine.Invalid("the revision is %d: give a positive one, or 0 for the previous", revision)
+		return nil, errs.Invalid("the revision is %d: give a positive one, or 0 for the previous", revision)
 	case newest == nil:
-		return nil, engine.NotFound(key)
+		return nil, errs.NoRelease(key)
 	case revision != Previous && history.Revision(revision) == nil:
-		return nil, engine.NoRevision(key, history, revision)
+		return nil, history.NoRevision(key, revision)
 	case revision != Previous:
 		return history.Revision(revision), nil
 	case newest.Good() && newest.Undo:
@@ -66,5 +66,5 @@ func choose(key release.Key, history record.Release, revision int) (*record.Revi
 	if before := history.Find(func(rev *record.Revision) bool { return rev.Good() && rev != newest }); before != nil {
 		return before, nil
 	}
-	return nil, engine.Tag(release.ErrNotFound, errors.Errorf("there is no good revision before %d", newest.Number))
+	return nil, errs.New(release.ErrNotFound, "there is no good revision before %d", newest.Number)
 }

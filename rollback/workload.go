@@ -11,8 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/davit/davit"
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -58,7 +59,7 @@ type WorkloadResult struct {
 // There is a result once the target is known, even with an error.
 func (r *Rollbacker) Workload(ctx context.Context, ref kube.Ref, revision int64, opts ...davit.Option) (*WorkloadResult, error) {
 	u := &undo{settings: opt.With(r.settings, opts...)}
-	u.Reporter = engine.NewReporter(release.Key{Namespace: ref.Namespace, Name: ref.Name}, release.OperationRollback, &u.settings)
+	u.Session = session.New(release.Key{Namespace: ref.Namespace, Name: ref.Name}, release.OperationRollback, u.settings.Call)
 	var err error
 	if u.workload, err = newWorkload(r.engine, ref); err == nil {
 		err = u.run(ctx, revision)
@@ -76,7 +77,7 @@ func about(ref kube.Ref, err error) error {
 // undo is one call of Workload.
 type undo struct {
 	workload
-	*engine.Reporter
+	*session.Session
 	settings opt.Settings
 
 	live   *unstructured.Unstructured
@@ -90,17 +91,19 @@ func (u *undo) run(ctx context.Context, number int64) error {
 	if err := u.check(number); err != nil {
 		return err
 	}
-	if err := u.bounded(ctx, func(ctx context.Context) error { return u.plan(ctx, number) }); err != nil {
+	if err := u.Bound(ctx, func(ctx context.Context) error { return u.plan(ctx, number) }); err != nil {
 		return err
 	}
 	u.Emit(ctx, release.Event{Type: release.EventPlanned})
 	if u.settings.DryRun {
 		return nil
 	}
-	if err := u.approve(ctx); err != nil {
-		return err
+	if !u.result.Skipped {
+		if err := u.Review(ctx, u.result.Plan); err != nil {
+			return err
+		}
 	}
-	return u.bounded(ctx, func(ctx context.Context) error {
+	return u.Bound(ctx, func(ctx context.Context) error {
 		if err := u.write(ctx); err != nil || !u.settings.Wait {
 			return err
 		}
@@ -110,19 +113,12 @@ func (u *undo) run(ctx context.Context, number int64) error {
 
 func (u *undo) check(number int64) error {
 	if number < 0 {
-		return engine.Tag(ErrUnknownRevision, engine.Invalid("the revision is %d: give a positive one, or 0 for the previous", number))
+		return errs.Tag(ErrUnknownRevision, errs.Invalid("the revision is %d: give a positive one, or 0 for the previous", number))
 	}
 	if problems := apivalidation.ValidateAnnotations(u.settings.Annotations, field.NewPath("annotations")); len(problems) > 0 {
-		return engine.Tag(release.ErrInvalid, problems.ToAggregate())
+		return errs.Tag(release.ErrInvalid, problems.ToAggregate())
 	}
-	return engine.CheckSettings(&u.settings)
-}
-
-// bounded gives step the whole timeout, so that the time spent on an approval counts against nothing.
-func (u *undo) bounded(ctx context.Context, step func(context.Context) error) error {
-	ctx, cancel := engine.WithTimeout(ctx, u.settings.Timeout)
-	defer cancel()
-	return step(ctx)
+	return u.settings.Check()
 }
 
 func (u *undo) warn(ctx context.Context, format string, args ...any) {

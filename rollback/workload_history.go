@@ -19,7 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -49,10 +51,10 @@ type WorkloadRevision struct {
 // WorkloadHistory returns the revisions of a Deployment, DaemonSet or StatefulSet, oldest first.
 func (r *Rollbacker) WorkloadHistory(ctx context.Context, ref kube.Ref) ([]WorkloadRevision, error) {
 	w, err := newWorkload(r.engine, ref)
-	if err = cmp.Or(err, engine.CheckSettings(&r.settings)); err != nil {
+	if err = cmp.Or(err, r.settings.Check()); err != nil {
 		return nil, about(ref, err)
 	}
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	_, history, err := w.read(ctx)
 	if err != nil {
@@ -84,29 +86,28 @@ type workload struct {
 func newWorkload(e *engine.Engine, ref kube.Ref) (workload, error) {
 	ref.Group = cmp.Or(ref.Group, appsv1.GroupName)
 	resource := map[string]string{kindDeployment: "deployments", kindDaemonSet: "daemonsets", kindStatefulSet: "statefulsets"}[ref.Kind]
-	defaults := e.Defaults()
-	err := engine.CheckSettings(&defaults)
+	err := e.Defaults.Check()
 	switch {
 	case resource == "" || ref.Group != appsv1.GroupName:
-		err = engine.Tag(ErrUnsupportedKind, engine.Invalid("only a Deployment, DaemonSet or StatefulSet of the group apps has a rollout history"))
+		err = errs.Tag(ErrUnsupportedKind, errs.Invalid("only a Deployment, DaemonSet or StatefulSet of the group apps has a rollout history"))
 	case ref.Name == "" || len(content.IsPathSegmentName(ref.Name)) > 0:
-		err = engine.Invalid("%q is not a valid name", ref.Name)
+		err = errs.Invalid("%q is not a valid name", ref.Name)
 	case len(validation.IsDNS1123Label(ref.Namespace)) > 0:
-		err = engine.Invalid("%q is not a valid namespace", ref.Namespace)
+		err = errs.Invalid("%q is not a valid namespace", ref.Namespace)
 	}
 	return workload{engine: e, ref: ref, resource: resource}, err
 }
 
 func (w workload) client(resource string) dynamic.ResourceInterface {
-	return w.engine.Cluster().Dynamic().Resource(appsv1.SchemeGroupVersion.WithResource(resource)).Namespace(w.ref.Namespace)
+	return w.engine.API.Cluster.Dynamic().Resource(appsv1.SchemeGroupVersion.WithResource(resource)).Namespace(w.ref.Namespace)
 }
 
 func (w workload) get(ctx context.Context) (*unstructured.Unstructured, error) {
-	live, err := engine.Call(ctx, w.engine, func() (*unstructured.Unstructured, error) {
+	live, err := apiserver.Call(ctx, w.engine.API, func() (*unstructured.Unstructured, error) {
 		return w.client(w.resource).Get(ctx, w.ref.Name, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
-		return nil, engine.Tag(release.ErrNotFound, err)
+		return nil, errs.Tag(release.ErrNotFound, err)
 	}
 	return live, err
 }
@@ -114,7 +115,7 @@ func (w workload) get(ctx context.Context) (*unstructured.Unstructured, error) {
 // read returns the workload and the revisions that it owns, oldest first.
 func (w workload) read(ctx context.Context) (*unstructured.Unstructured, []revision, error) {
 	// Discovery gives up soon on a cluster that has never answered, where a request would be retried to the end.
-	if _, err := w.engine.Cluster().Resource(ctx, w.ref.GroupKind(), appsv1.SchemeGroupVersion.Version); err != nil {
+	if _, err := w.engine.API.Cluster.Resource(ctx, w.ref.GroupKind(), appsv1.SchemeGroupVersion.Version); err != nil {
 		return nil, nil, err
 	}
 	live, err := w.get(ctx)
@@ -155,7 +156,7 @@ func (w workload) listRevisions(ctx context.Context, live *unstructured.Unstruct
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw, &selector); err != nil {
 		return nil, errors.Wrap(err, "reading its selector")
 	}
-	list, err := engine.Call(ctx, w.engine, func() (*unstructured.UnstructuredList, error) {
+	list, err := apiserver.Call(ctx, w.engine.API, func() (*unstructured.UnstructuredList, error) {
 		return w.client(resource).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(&selector)})
 	})
 	if err != nil {
@@ -219,11 +220,11 @@ func pick(history []revision, number int64) (*revision, error) {
 		}
 	}
 	if number == Previous {
-		return nil, engine.Tag(ErrNoHistory, errors.New("it has no earlier revision to return to"))
+		return nil, errs.New(ErrNoHistory, "it has no earlier revision to return to")
 	}
 	kept := make([]int64, len(history))
 	for i, rev := range history {
 		kept[i] = rev.Revision
 	}
-	return nil, engine.Tag(ErrUnknownRevision, errors.Errorf("it has no revision %d: its history holds %v", number, kept))
+	return nil, errs.New(ErrUnknownRevision, "it has no revision %d: its history holds %v", number, kept)
 }

@@ -8,10 +8,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/release"
 )
@@ -52,10 +51,10 @@ func (u *undo) plan(ctx context.Context, number int64) error {
 
 func mayRoll(live *unstructured.Unstructured) error {
 	if live.GetDeletionTimestamp() != nil {
-		return engine.Tag(release.ErrNotFound, errors.New("it is being deleted"))
+		return errs.New(release.ErrNotFound, "it is being deleted")
 	}
 	if paused, _, _ := unstructured.NestedBool(live.Object, "spec", "paused"); paused {
-		return engine.Tag(ErrPaused, errors.New("it is paused: resume it first, as with `kubectl rollout resume`"))
+		return errs.New(ErrPaused, "it is paused: resume it first, as with `kubectl rollout resume`")
 	}
 	return nil
 }
@@ -66,17 +65,10 @@ func (u *undo) describe() (*release.Plan, error) {
 		change.Action, change.Reason = release.ActionUpdate, fmt.Sprintf("back to the template of revision %d", u.target.Revision)
 		for _, d := range fields.Diff(u.templateIn(u.live.Object), u.target.raw) {
 			path := slices.Concat(fields.Names("spec", "template"), d.Path)
-			change.Diff = append(change.Diff, release.FieldDiff{Path: fields.String(path), Live: engine.AsYAML(d.Old), Wanted: engine.AsYAML(d.New)})
+			change.Diff = append(change.Diff, release.FieldDiff{Path: fields.String(path), Live: fields.YAML(d.Old), Wanted: fields.YAML(d.New)})
 		}
 	}
 	templates, err := json.Marshal([]template{u.templateIn(u.live.Object), u.target.raw})
 	sum := sha256.Sum256(append(templates, u.live.GetUID()...))
 	return &release.Plan{Operation: release.OperationRollback, Changes: []release.Change{change}, Digest: hex.EncodeToString(sum[:16])}, err
-}
-
-func (u *undo) approve(ctx context.Context) error {
-	if u.result.Skipped {
-		return nil
-	}
-	return engine.Approve(ctx, &u.settings, u.result.Plan.Digest, func() *release.Plan { return u.result.Plan })
 }

@@ -9,8 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
@@ -27,7 +28,7 @@ const (
 func (u *undo) owner(ctx context.Context) (release.Key, string) {
 	labels, entries := u.live.GetLabels(), u.live.GetManagedFields()
 	key := release.Key{Namespace: labels[release.LabelNamespace], Name: labels[release.LabelName]}
-	if engine.CheckKey(record.KindRelease, key) != nil {
+	if record.CheckKey(record.KindRelease, key) != nil {
 		return release.Key{}, ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, recordTime)
@@ -39,12 +40,13 @@ func (u *undo) owner(ctx context.Context) (release.Key, string) {
 			return release.ErrNotFound
 		}
 		recorded := cmp.Or(head.State.Manager, u.settings.FieldManager)
-		if fields.Applied(entries, recorded) != nil {
+		identity := object.Identity{Key: key, Manager: recorded}
+		if identity.Owns(u.live, "") {
 			manager = recorded
 			return nil
 		}
 		inventory, err := record.ReadInventory(ctx, store, head)
-		if err == nil && inventory.Entries[u.ref].UID == string(u.live.GetUID()) {
+		if err == nil && identity.Owns(u.live, inventory.Entries[u.ref].UID) {
 			manager = recorded
 		}
 		return err
@@ -75,7 +77,7 @@ func (u *undo) handOver(ctx context.Context) error {
 	if u.manager == "" {
 		return nil
 	}
-	ctx, cancel := engine.WithTimeout(context.WithoutCancel(ctx), finishTime)
+	ctx, cancel := apiserver.WithTimeout(context.WithoutCancel(ctx), finishTime)
 	defer cancel()
 	uid := u.live.GetUID()
 	return u.patch(ctx, false, func() ([]operation, error) {
@@ -89,7 +91,7 @@ func (u *undo) handOver(ctx context.Context) error {
 func handedOver(entries []fields.Entry, manager string) []fields.Entry {
 	var written time.Time
 	moved := fields.Move(entries, manager, appsv1.SchemeGroupVersion.String(), func(e *fields.Entry) *fieldpath.Set {
-		if e.Manager != engine.ManagerUndo {
+		if e.Manager != object.ManagerUndo {
 			return nil
 		}
 		if e.Time != nil {

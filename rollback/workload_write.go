@@ -6,13 +6,14 @@ import (
 	"encoding/json"
 	"maps"
 
-	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/release"
 )
@@ -39,11 +40,11 @@ func (u *undo) setTemplate(ctx context.Context, dryRun bool) error {
 	return u.patch(ctx, dryRun, func() ([]operation, error) {
 		switch {
 		case u.live.GetUID() != uid:
-			return nil, engine.Tag(release.ErrConflict, errors.New("it was deleted and made again during the undo, and is left as it is"))
+			return nil, errs.New(release.ErrConflict, "it was deleted and made again during the undo, and is left as it is")
 		case u.has(u.live, u.target.raw): // perhaps by this very patch, whose reply was lost
 			return nil, nil
 		case !u.has(u.live, planned):
-			return nil, engine.Tag(release.ErrConflict, errors.New("someone else changed its pod template during the undo, and that change stays"))
+			return nil, errs.New(release.ErrConflict, "someone else changed its pod template during the undo, and that change stays")
 		}
 		return append(u.markDrift(), set("/spec/template", u.target.raw), set("/metadata/annotations", u.annotations())), mayRoll(u.live)
 	})
@@ -75,7 +76,7 @@ func set(path string, value any) operation { return operation{Op: "add", Path: p
 // patch sends what edit makes of u.live, if anything, on the condition that the workload is still at that
 // version. If it is not, patch reads it again and starts over.
 func (u *undo) patch(ctx context.Context, dryRun bool, edit func() ([]operation, error)) error {
-	options := metav1.PatchOptions{FieldManager: engine.ManagerUndo}
+	options := metav1.PatchOptions{FieldManager: object.ManagerUndo}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
@@ -97,12 +98,12 @@ func (u *undo) patch(ctx context.Context, dryRun bool, edit func() ([]operation,
 		if err != nil {
 			return err
 		}
-		written, err := engine.Call(ctx, u.engine, func() (*unstructured.Unstructured, error) {
+		written, err := apiserver.Call(ctx, u.engine.API, func() (*unstructured.Unstructured, error) {
 			return u.client(u.resource).Patch(ctx, u.ref.Name, types.JSONPatchType, body, options)
 		})
 		switch {
 		case apierrors.IsNotFound(err):
-			return engine.Tag(release.ErrNotFound, err)
+			return errs.Tag(release.ErrNotFound, err)
 		case err == nil && !dryRun:
 			u.live = written
 		}

@@ -11,10 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/builtin"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -112,7 +116,7 @@ const (
 // The timeout holds for each step. The error has a *release.ObjectError for each object that failed.
 func (u *Upgrader) Migrate(ctx context.Context, key release.Key, src manifest.Source, m Migration, opts ...Option) (*MigrationResult, error) {
 	s := opt.With(u.settings, opts...)
-	r := &migrating{Migration: m, Reporter: engine.NewReporter(key, release.OperationMigrate, &s), engine: handle.Engine(u.client), key: key, src: src, settings: s}
+	r := &migrating{Migration: m, Session: session.New(key, release.OperationMigrate, s.Call), engine: handle.Engine(u.client), key: key, src: src, settings: s}
 	err := r.check()
 	if err == nil {
 		err = r.locked(ctx)
@@ -123,8 +127,10 @@ func (u *Upgrader) Migrate(ctx context.Context, key release.Key, src manifest.So
 // migrating is one call of Migrate.
 type migrating struct {
 	Migration
-	*engine.Reporter
-	engine   *engine.Engine
+	*session.Session
+	engine *engine.Engine
+	// api writes unless this is a dry run.
+	api      apiserver.Client
 	key      release.Key
 	src      manifest.Source
 	settings opt.Settings
@@ -137,20 +143,20 @@ type migrating struct {
 func (r *migrating) check() error {
 	switch policy := ValuesPolicy(r.settings.ValuesPolicy); {
 	case r.Backup == nil:
-		return engine.Invalid("the migration has no backup")
+		return errs.Invalid("the migration has no backup")
 	case len(r.Kinds) == 0:
-		return engine.Invalid("the migration names no kind of user object")
+		return errs.Invalid("the migration names no kind of user object")
 	case r.src == nil:
-		return engine.Invalid("the source is nil")
+		return errs.Invalid("the source is nil")
 	case policy < ReuseIfEmpty || policy > Reset:
-		return engine.Invalid("%d is not a values policy", policy)
+		return errs.Invalid("%d is not a values policy", policy)
 	}
 	for _, kind := range r.Kinds {
-		if engine.BuiltIn(kind.Group) {
-			return engine.Invalid("%s is a built-in kind, or lacks its group: only a product's own API can move", kind)
+		if builtin.Group(kind.Group) {
+			return errs.Invalid("%s is a built-in kind, or lacks its group: only a product's own API can move", kind)
 		}
 	}
-	return stderrors.Join(engine.CheckKey(record.KindRelease, r.key), engine.CheckSettings(&r.settings))
+	return stderrors.Join(record.CheckKey(record.KindRelease, r.key), r.settings.Check())
 }
 
 // lockOnly is the state of a record that is nothing but a lock, and so is removed with it.
@@ -160,30 +166,23 @@ func (lockOnly) Blobs() []record.Blob { return nil }
 func (lockOnly) Format() int          { return 1 }
 
 // locked keeps other migrations of the release out. The release's own lock is taken by each run within.
-func (r *migrating) locked(ctx context.Context) (err error) {
+func (r *migrating) locked(ctx context.Context) error {
 	if _, err := r.engine.History(ctx, r.key); err != nil {
 		return err
 	}
-	if r.settings.DryRun {
-		return r.run(ctx)
-	}
 	locks := record.Store[lockOnly]{Driver: r.engine.Releases().Driver, Kind: kindMigration}
-	reading, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	reading, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	head, err := locks.Salvage(reading, r.key)
 	if err != nil {
 		return err
 	}
-	lock, err := locks.Acquire(ctx, head, record.Claim{
-		Operation: release.OperationMigrate, Term: r.settings.LockTTL, Patience: r.settings.QueueTime(), Endurance: r.settings.Timeout, Queued: r.Queued(ctx),
+	return session.Locked(ctx, r.Session, locks, head, func(ctx context.Context, lock *record.Lock[lockOnly]) error {
+		if r.api = r.engine.API; lock != nil {
+			r.api = r.api.Writing(session.Fence(lock))
+		}
+		return r.run(ctx)
 	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = stderrors.Join(err, lock.Release(ctx)) }()
-	ctx, unguard := lock.Guard(ctx)
-	defer unguard()
-	return r.run(ctx)
 }
 
 func (r *migrating) run(ctx context.Context) error {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/backup"
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -45,7 +45,7 @@ func (r *migrating) begin(ctx context.Context) error {
 	if err := r.stopOld(ctx); err != nil {
 		return err
 	}
-	counting, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	counting, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	c, err := r.count(counting, nil)
 	if err != nil {
@@ -73,7 +73,7 @@ func (r *migrating) readBackup(ctx context.Context) (contents, error) {
 		ref := kube.RefOf(obj)
 		switch {
 		case !r.isUsers(ref) || obj.GetDeletionTimestamp() != nil:
-		case r.ships(obj):
+		case r.identity().Owns(obj, ""):
 			saved.shipped = append(saved.shipped, ref)
 		default:
 			saved.digests[ref] = digestOf(obj)

@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -74,7 +76,7 @@ func digestOf(obj *unstructured.Unstructured) digest {
 // count takes a census, and shows each object to move to visit, if that is set. If only some of the kinds have
 // gone, it covers the others and returns errAPIGone too.
 func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstructured)) (*census, error) {
-	apis, err := r.engine.Cluster().Discover(ctx)
+	apis, err := r.engine.API.Cluster.Discover(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -84,12 +86,12 @@ func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstruct
 		resource, err := apis.Find(kind, "")
 		if err == nil {
 			err = r.countKind(ctx, c, resource, visit)
-			if err != nil && !apierrors.IsNotFound(err) && !r.engine.Unserved(ctx, resource, err) {
+			if err != nil && !r.api.KindGone(ctx, resource, err) {
 				return nil, errors.Wrapf(err, "listing %s", kind)
 			}
 		}
 		if err != nil {
-			gone = engine.Tag(errAPIGone, errors.WithMessage(err, "the old API"))
+			gone = errs.Tag(errAPIGone, errors.WithMessage(err, "the old API"))
 		}
 	}
 	if len(c.uids) > 0 {
@@ -101,33 +103,21 @@ func (r *migrating) count(ctx context.Context, visit func(*unstructured.Unstruct
 }
 
 func (r *migrating) countKind(ctx context.Context, c *census, resource kube.Resource, visit func(*unstructured.Unstructured)) error {
-	resource, _ = r.engine.AsStored(ctx, resource) // the old controller may have served its conversions
-	for options := (metav1.ListOptions{Limit: 200}); ; {
-		page, err := engine.Call(ctx, r.engine, func() (*unstructured.UnstructuredList, error) {
-			return r.engine.Cluster().Dynamic().Resource(resource.GroupVersionResource).List(ctx, options)
-		})
-		if err != nil {
-			return err
+	resource, _ = r.engine.API.AsStored(ctx, resource) // the old controller may have served its conversions
+	return r.api.Each(ctx, resource, "", func(obj *unstructured.Unstructured) {
+		if len(obj.GetFinalizers()) > 0 {
+			c.finalized = append(c.finalized, located{kube.RefOf(obj), resource})
 		}
-		for i := range page.Items {
-			obj := &page.Items[i]
-			if len(obj.GetFinalizers()) > 0 {
-				c.finalized = append(c.finalized, located{kube.RefOf(obj), resource})
-			}
-			if obj.GetDeletionTimestamp() != nil {
-				continue
-			}
-			if c.uids[obj.GetUID()] = true; !r.ships(obj) {
-				c.digests[kube.RefOf(obj)] = digestOf(obj)
-				if visit != nil {
-					visit(obj)
-				}
+		if obj.GetDeletionTimestamp() != nil {
+			return
+		}
+		if c.uids[obj.GetUID()] = true; !r.identity().Owns(obj, "") {
+			c.digests[kube.RefOf(obj)] = digestOf(obj)
+			if visit != nil {
+				visit(obj)
 			}
 		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return nil
-		}
-	}
+	})
 }
 
 // findDependents fails on a kind that cannot be searched, since its objects would be deleted with their owners.
@@ -136,20 +126,20 @@ func (r *migrating) findDependents(ctx context.Context, apis *kube.APIs, c *cens
 	for _, kind := range r.Dependents {
 		resource, err := apis.Find(kind, "")
 		if err != nil {
-			return engine.Tag(release.ErrInvalid, errors.WithMessage(err, "the kinds of dependents"))
+			return errs.Tag(release.ErrInvalid, errors.WithMessage(err, "the kinds of dependents"))
 		}
 		resources = append(resources, resource)
 	}
 	if len(r.Dependents) == 0 {
-		resources = slices.DeleteFunc(engine.Stored(apis), func(res kube.Resource) bool { return res.GroupKind() == schema.GroupKind{Kind: "Event"} })
-		if down := engine.StoredButDown(apis); len(down) > 0 {
+		resources = slices.DeleteFunc(apiserver.Stored(apis), func(res kube.Resource) bool { return res.GroupKind() == schema.GroupKind{Kind: "Event"} })
+		if down := apiserver.StoredButDown(apis); len(down) > 0 {
 			return errors.Errorf("the API %s does not answer, and may hold objects that the user objects own: mend it, or name the kinds of dependents", down[0])
 		}
 	}
 	var mu sync.Mutex
-	return engine.Each(ctx, r.engine, resources, func(resource kube.Resource) error {
-		resource, _ = r.engine.AsStored(ctx, resource)
-		err := r.engine.EachMeta(ctx, resource, "", func(live *metav1.PartialObjectMetadata) {
+	return parallel.Each(ctx, r.engine.API.Limit(), resources, func(resource kube.Resource) error {
+		resource, _ = r.engine.API.AsStored(ctx, resource)
+		err := r.api.EachMeta(ctx, resource, "", "", func(live *metav1.PartialObjectMetadata) {
 			owners := slices.DeleteFunc(live.OwnerReferences, func(o metav1.OwnerReference) bool { return !c.uids[o.UID] })
 			if len(owners) > 0 {
 				ref := kube.Ref{Group: resource.Group, Kind: resource.Kind, Namespace: live.Namespace, Name: live.Name}
@@ -158,9 +148,6 @@ func (r *migrating) findDependents(ctx context.Context, apis *kube.APIs, c *cens
 				c.dependents = append(c.dependents, dependent{located{ref, resource}, owners})
 			}
 		})
-		if apierrors.IsNotFound(err) || r.engine.Unserved(ctx, resource, err) { // its CRD has gone since discovery
-			return nil
-		}
 		return errors.Wrapf(err, "looking among %s for what the user objects own", resource.GroupResource())
 	})
 }

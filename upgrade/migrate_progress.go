@@ -8,7 +8,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -57,7 +57,7 @@ func (r *migrating) recordedStep(ctx context.Context) (MigrationStep, error) {
 	case err != nil:
 		return "", err
 	case info.Annotations[annotationMigration] != r.key.String() || info.Annotations[annotationStep] == "":
-		return "", engine.Tag(release.ErrExists, errors.Errorf("backup %s exists, and is not of this migration: use another name", r.Backup.Key()))
+		return "", errs.New(release.ErrExists, "backup %s exists, and is not of this migration: use another name", r.Backup.Key())
 	}
 	r.tolerated = failuresIn(info.Annotations[annotationFailures])
 	return MigrationStep(info.Annotations[annotationStep]), nil

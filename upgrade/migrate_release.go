@@ -7,12 +7,14 @@ import (
 	"slices"
 
 	"github.com/pkg/errors"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/engine"
-	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -57,14 +59,14 @@ func split(stages []manifest.Stage, matches []manifest.Match) (rest []manifest.S
 		rest = append(rest, stage)
 	}
 	if i := slices.Index(found, false); i >= 0 {
-		return rest, selected, cmp.Or(stderrors.Join(problems...), engine.Invalid("%+v selects no object", matches[i]))
+		return rest, selected, cmp.Or(stderrors.Join(problems...), errs.Invalid("%+v selects no object", matches[i]))
 	}
 	return rest, selected, nil
 }
 
 // oldVersion returns the revision that the migration starts from without its controller, and that controller.
 func (r *migrating) oldVersion(ctx context.Context) (old *release.Release, controller []kube.Ref, err error) {
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	head, err := r.engine.Releases().Head(ctx, r.key)
 	if err != nil {
@@ -72,7 +74,7 @@ func (r *migrating) oldVersion(ctx context.Context) (old *release.Release, contr
 	}
 	installed := head.State.Installed()
 	if installed == nil || installed.Annotations[annotationMigration] == revisionNew {
-		return nil, nil, engine.Tag(release.ErrNotFound,
+		return nil, nil, errs.Tag(release.ErrNotFound,
 			errors.Errorf("the old version is not installed, and there is no backup %s to go on from", r.Backup.Key()))
 	}
 	whole := head.State.Find(func(rev *record.Revision) bool { return rev.Good() && rev.Annotations[annotationMigration] == "" })
@@ -84,8 +86,8 @@ func (r *migrating) oldVersion(ctx context.Context) (old *release.Release, contr
 		return nil, nil, errors.WithMessage(err, "the old controller")
 	}
 	for _, o := range selected {
-		if mark := engine.KeepMark(o); mark != "" {
-			return nil, nil, engine.Invalid("the old controller cannot be stopped: %s is marked with %s", kube.RefOf(o.Unstructured), mark)
+		if mark := object.KeepMark(o); mark != "" {
+			return nil, nil, errs.Invalid("the old controller cannot be stopped: %s is marked with %s", kube.RefOf(o.Unstructured), mark)
 		}
 		controller = append(controller, kube.RefOf(o.Unstructured))
 	}
@@ -104,8 +106,8 @@ func (r *migrating) stopOld(ctx context.Context) error {
 	src := manifest.SourceFunc(func(_ context.Context, in manifest.Input) (*manifest.Bundle, error) {
 		return &manifest.Bundle{Info: old.Source, Stages: old.Stages, Hooks: old.Hooks, Notes: old.Notes, Values: manifest.MergeValues(in.Values)}, nil
 	})
-	if _, err = r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUpgrade, Settings: s, Choose: func(record.Release) (engine.Target, error) {
-		return engine.Target{Operation: release.OperationUpgrade, Source: src}, nil
+	if _, err = r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUpgrade, Settings: s, Choose: func(record.Release) (plan.Target, error) {
+		return plan.Target{Operation: release.OperationUpgrade, Source: src}, nil
 	}}); err == nil {
 		err = r.awaitGone(ctx, controller)
 	}
@@ -113,9 +115,9 @@ func (r *migrating) stopOld(ctx context.Context) error {
 }
 
 func (r *migrating) awaitGone(ctx context.Context, refs []kube.Ref) error {
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
-	return r.Waiter(ctx, r.engine.Cluster()).Gone(ctx, wait.Ref(refs...))
+	return r.Waiter(ctx, r.engine.API.Cluster).Gone(ctx, wait.Ref(refs...))
 }
 
 // removeOld allows the uninstall no loss of data and runs none of its hooks, which are there to clean up after the
@@ -130,8 +132,8 @@ func (r *migrating) removeOld(ctx context.Context) error {
 	s := r.inner("")
 	s.Wait, s.Hooks, s.KeepHistory, s.AllowDataLoss, s.SkipCRDs, s.Labels = true, false, true, false, false, nil
 	s.Description = "migration: the old version is removed"
-	if _, err := r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUninstall, Settings: s, Choose: func(history record.Release) (engine.Target, error) {
-		return engine.Target{Operation: release.OperationUninstall, Stored: history.Current()}, nil
+	if _, err := r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUninstall, Settings: s, Choose: func(history record.Release) (plan.Target, error) {
+		return plan.Target{Operation: release.OperationUninstall, Stored: history.Current()}, nil
 	}}); err != nil {
 		return err
 	}
@@ -143,34 +145,31 @@ func (r *migrating) removeOld(ctx context.Context) error {
 }
 
 func (r *migrating) deleteCRDs(ctx context.Context) error {
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
-	apis, err := r.engine.Cluster().Discover(ctx)
+	apis, err := r.engine.API.Cluster.Discover(ctx)
 	if err != nil {
 		return err
 	}
-	crds := r.engine.Cluster().Metadata().Resource(engine.CRDs())
 	var deleted []kube.Ref
 	for _, kind := range r.Kinds {
 		resource, err := apis.Find(kind, "")
 		if err != nil { // it has gone, or went with its server
 			continue
 		}
-		ref := kube.Ref{Group: engine.CRDs().Group, Kind: "CustomResourceDefinition", Name: resource.GroupResource().String()}
-		crd, err := engine.Call(ctx, r.engine, func() (*metav1.PartialObjectMetadata, error) { return crds.Get(ctx, ref.Name, metav1.GetOptions{}) })
+		ref := object.CRDRef(resource)
+		crd, err := r.api.GetMeta(ctx, apiserver.CRDs(), ref)
 		switch {
-		case err != nil:
-		case !r.labels(crd):
+		case crd == nil:
+		case !r.identity().HasLabels(crd):
 			r.warn(ctx, "%s stays, with the old objects, since it is not the release's", ref)
-		case engine.KeepMark(crd) != "":
-			r.warn(ctx, "%s stays, with the old objects, since it is marked with %s", ref, engine.KeepMark(crd))
+		case object.KeepMark(crd) != "":
+			r.warn(ctx, "%s stays, with the old objects, since it is marked with %s", ref, object.KeepMark(crd))
 		default:
 			deleted = append(deleted, ref)
-			_, err = engine.Call(ctx, r.engine, func() (struct{}, error) {
-				return struct{}{}, crds.Delete(ctx, ref.Name, *metav1.NewPreconditionDeleteOptions(string(crd.UID)))
-			})
+			_, err = r.api.Delete(ctx, apiserver.CRDs(), ref, *metav1.NewPreconditionDeleteOptions(string(crd.UID)))
 		}
-		if err != nil && !apierrors.IsNotFound(err) {
+		if err != nil {
 			return &release.ObjectError{Ref: ref, Err: err}
 		}
 	}
@@ -180,15 +179,8 @@ func (r *migrating) deleteCRDs(ctx context.Context) error {
 	return r.awaitGone(ctx, deleted)
 }
 
-// ships reports whether the release has applied an object. Labels alone do not prove it, since they get copied.
-func (r *migrating) ships(obj metav1.Object) bool {
-	return r.labels(obj) && fields.Applied(obj.GetManagedFields(), r.settings.FieldManager) != nil
-}
-
-// labels reports whether an object carries the release's labels.
-func (r *migrating) labels(obj metav1.Object) bool {
-	labels := obj.GetLabels()
-	return labels[release.LabelName] == r.key.Name && labels[release.LabelNamespace] == r.key.Namespace
+func (r *migrating) identity() object.Identity {
+	return object.Identity{Key: r.key, Manager: r.settings.FieldManager}
 }
 
 func (r *migrating) withoutController() manifest.Source {
@@ -205,8 +197,8 @@ func (r *migrating) withoutController() manifest.Source {
 
 // deployNew reuses values as an upgrade would, across the uninstall.
 func (r *migrating) deployNew(ctx context.Context, operation release.Operation, src manifest.Source, s opt.Settings) (*release.Result, error) {
-	return r.engine.Run(ctx, engine.Request{Key: r.key, Operation: operation, Settings: s, Choose: func(history record.Release) (engine.Target, error) {
-		target := engine.Target{Operation: operation, Source: src}
+	return r.engine.Run(ctx, engine.Request{Key: r.key, Operation: operation, Settings: s, Choose: func(history record.Release) (plan.Target, error) {
+		target := plan.Target{Operation: operation, Source: src}
 		if policy := ValuesPolicy(s.ValuesPolicy); policy == Reuse || (policy == ReuseIfEmpty && s.Values == nil) {
 			target.ValuesOf = history.LastGood()
 		}

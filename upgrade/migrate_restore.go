@@ -13,8 +13,11 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/builtin"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -33,7 +36,7 @@ func (r *migrating) restoreOptions() []backup.RestoreOption {
 }
 
 func (r *migrating) restore(ctx context.Context) error {
-	reading, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	reading, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	saved, err := r.readBackup(reading)
 	if err != nil {
@@ -68,7 +71,7 @@ func (r *migrating) restore(ctx context.Context) error {
 
 // relink gives the dependents the restored objects as their owners.
 func (r *migrating) relink(ctx context.Context, saved contents) error {
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	restored := map[kube.Ref]backup.ObjectResult{}
 	for _, o := range r.result.Objects {
@@ -80,7 +83,7 @@ func (r *migrating) relink(ctx context.Context, saved contents) error {
 	// User objects that own each other were linked by the restore.
 	dependents := slices.DeleteFunc(slices.SortedFunc(maps.Keys(saved.owners), kube.Ref.Compare), r.isUsers)
 	var mu sync.Mutex
-	return engine.Each(ctx, r.engine, dependents, func(ref kube.Ref) error {
+	return parallel.Each(ctx, r.engine.API.Limit(), dependents, func(ref kube.Ref) error {
 		wrote, err := r.relinkOne(ctx, ref, saved.owners[ref], restored)
 		mu.Lock()
 		defer mu.Unlock()
@@ -111,14 +114,14 @@ func (r *migrating) addSuccessors(ctx context.Context, saved contents, restored 
 	}
 	for _, old := range saved.shipped {
 		for ref, entry := range inventory.Entries {
-			if !engine.BuiltIn(ref.Group) && ref.Kind == old.Kind && ref.Namespace == old.Namespace && ref.Name == old.Name {
+			if !builtin.Group(ref.Group) && ref.Kind == old.Kind && ref.Namespace == old.Namespace && ref.Name == old.Name {
 				// The recorded UID may be stale by now, and a stale owner has its dependents collected.
-				resource, err := r.engine.Cluster().Resource(ctx, ref.GroupKind(), entry.Version)
+				resource, err := r.engine.API.Cluster.Resource(ctx, ref.GroupKind(), entry.Version)
 				if err != nil {
 					return err
 				}
-				live, _, err := r.engine.EditMeta(ctx, resource, ref, func(*metav1.PartialObjectMetadata) map[string]any { return nil })
-				if err == nil && live.DeletionTimestamp == nil {
+				live, err := r.api.GetMeta(ctx, resource, ref)
+				if object.Usable(live) {
 					restored[old] = backup.ObjectResult{Ref: ref, UID: live.UID}
 				} else if err := (located{ref: ref}).fail(err); err != nil {
 					return err
@@ -143,7 +146,7 @@ func (r *migrating) relinkOne(ctx context.Context, ref kube.Ref, old []metav1.Ow
 		if now.UID == "" || (now.Ref.Namespace != "" && now.Ref.Namespace != ref.Namespace) {
 			continue
 		}
-		resource, err := r.engine.Cluster().Resource(ctx, now.Ref.GroupKind(), "")
+		resource, err := r.engine.API.Cluster.Resource(ctx, now.Ref.GroupKind(), "")
 		if err != nil {
 			return false, err
 		}
@@ -153,10 +156,9 @@ func (r *migrating) relinkOne(ctx context.Context, ref kube.Ref, old []metav1.Ow
 	if len(owners) == 0 {
 		return false, nil
 	}
-	resource, err := r.engine.Cluster().Resource(ctx, ref.GroupKind(), "")
+	resource, err := r.engine.API.Cluster.Resource(ctx, ref.GroupKind(), "")
 	if err != nil {
 		return false, err
 	}
-	_, wrote, err := r.engine.EditMeta(ctx, resource, ref, engine.AddOwners(owners))
-	return wrote, err
+	return r.api.AddOwners(ctx, resource, ref, owners)
 }

@@ -9,8 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/davit/davit/backup"
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/kube"
 )
 
@@ -28,7 +30,7 @@ func (r *migrating) free(ctx context.Context) error {
 // finalizer. A link is cut only once the backup has it, and only what has changed is merged: the rest is no
 // longer as it has to be restored. A status is merged once, and only if it is to be restored.
 func (r *migrating) detach(ctx context.Context) error {
-	ctx, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	const rounds = 10
 	restoresStatus := opt.With(opt.Settings{}, r.Restore...).RestoreStatus
@@ -66,15 +68,15 @@ func (r *migrating) detach(ctx context.Context) error {
 // linkAgain gives objects back the links that an earlier round has cut, since the merge replaces the only record of
 // those. The next round cuts them once more.
 func (r *migrating) linkAgain(ctx context.Context, changed []kube.Ref, saved contents, c *census) error {
-	return engine.Each(ctx, r.engine, changed, func(ref kube.Ref) error {
+	return parallel.Each(ctx, r.engine.API.Limit(), changed, func(ref kube.Ref) error {
 		owners := slices.DeleteFunc(slices.Clone(saved.owners[ref]), func(o metav1.OwnerReference) bool { return !c.uids[o.UID] })
 		if len(owners) == 0 {
 			return nil
 		}
-		resource, err := r.engine.Cluster().Resource(ctx, ref.GroupKind(), "")
+		resource, err := r.engine.API.Cluster.Resource(ctx, ref.GroupKind(), "")
 		if err == nil {
-			resource, _ = r.engine.AsStored(ctx, resource)
-			_, _, err = r.engine.EditMeta(ctx, resource, ref, engine.AddOwners(owners))
+			resource, _ = r.engine.API.AsStored(ctx, resource)
+			_, err = r.api.AddOwners(ctx, resource, ref, owners)
 		}
 		return located{ref: ref}.fail(errors.WithMessage(err, "linking it to its owner for the backup"))
 	})
@@ -105,8 +107,8 @@ func (r *migrating) warnOfDeleted(ctx context.Context, saved contents, c *census
 // unlink frees the dependents first: deleting a CRD deletes its objects, and what they own, whatever policy it
 // is deleted with. Then it clears the finalizers, for which no controller is left.
 func (r *migrating) unlink(ctx context.Context, c *census) error {
-	err := engine.Each(ctx, r.engine, c.dependents, func(d dependent) error {
-		_, _, err := r.engine.EditMeta(ctx, d.resource, d.ref, func(live *metav1.PartialObjectMetadata) map[string]any {
+	err := parallel.Each(ctx, r.engine.API.Limit(), c.dependents, func(d dependent) error {
+		_, err := r.api.EditMeta(ctx, d.resource, d.ref, object.ManagerRestore, func(live *metav1.PartialObjectMetadata) map[string]any {
 			// Only the links that the census saw, since only those are sure to be in the backup.
 			rest := slices.DeleteFunc(slices.Clone(live.OwnerReferences), func(o metav1.OwnerReference) bool { return hasOwner(d.owners, o) })
 			if len(rest) == len(live.OwnerReferences) {
@@ -119,8 +121,8 @@ func (r *migrating) unlink(ctx context.Context, c *census) error {
 	if err != nil {
 		return err
 	}
-	return engine.Each(ctx, r.engine, c.finalized, func(l located) error {
-		_, _, err := r.engine.EditMeta(ctx, l.resource, l.ref, func(*metav1.PartialObjectMetadata) map[string]any {
+	return parallel.Each(ctx, r.engine.API.Limit(), c.finalized, func(l located) error {
+		_, err := r.api.EditMeta(ctx, l.resource, l.ref, object.ManagerRestore, func(*metav1.PartialObjectMetadata) map[string]any {
 			return map[string]any{"finalizers": nil}
 		})
 		return l.fail(errors.WithMessage(err, "clearing its finalizers"))

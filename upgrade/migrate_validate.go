@@ -10,7 +10,8 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -23,11 +24,11 @@ func (r *migrating) validate(ctx context.Context) error {
 		return err
 	}
 	restore := opt.With(opt.Settings{}, r.restoreOptions()...)
-	counting, cancel := engine.WithTimeout(ctx, r.settings.Timeout)
+	counting, cancel := apiserver.WithTimeout(ctx, r.settings.Timeout)
 	defer cancel()
 	c, err := r.count(counting, func(obj *unstructured.Unstructured) {
 		if ref, err := kube.RefOf(obj), r.judge(obj, &restore); err != nil {
-			r.result.Invalid = append(r.result.Invalid, &release.ObjectError{Ref: ref, Err: engine.Tag(release.ErrInvalid, err)})
+			r.result.Invalid = append(r.result.Invalid, &release.ObjectError{Ref: ref, Err: errs.Tag(release.ErrInvalid, err)})
 			r.Emit(ctx, release.Event{Type: release.EventWarning, Ref: ref, Message: "it is invalid", Err: err})
 		}
 	})
@@ -87,7 +88,7 @@ func (r *migrating) tryNew(ctx context.Context) error {
 	if failures := release.ObjectErrors(err); res != nil && len(failures) > 0 {
 		var lasting []error
 		for _, f := range failures {
-			passing := errors.Is(f, release.ErrImmutable) || f.Ref.Group == engine.CRDs().Group || slices.Contains(r.Kinds, f.Ref.GroupKind())
+			passing := errors.Is(f, release.ErrImmutable) || f.Ref.Group == apiserver.CRDs().Group || slices.Contains(r.Kinds, f.Ref.GroupKind())
 			if !passing || errors.Is(f, release.ErrOwnership) {
 				lasting = append(lasting, f)
 			}
@@ -97,11 +98,10 @@ func (r *migrating) tryNew(ctx context.Context) error {
 	if err != nil {
 		return errors.WithMessage(err, "the new version")
 	}
-	asked := r.settings
-	if asked.DryRun {
-		asked.Approve = nil
+	if r.DryRun {
+		r.Approve = nil
 	}
-	return engine.Approve(ctx, &asked, res.Plan.Digest, func() *release.Plan { return res.Plan })
+	return r.Review(ctx, res.Plan)
 }
 
 func joinObjectErrors(failures []*release.ObjectError) error {

@@ -8,8 +8,10 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -50,7 +52,7 @@ type Upgrader struct {
 
 // New returns an Upgrader whose calls start from the given options.
 func New(c *davit.Client, defaults ...Option) *Upgrader {
-	return &Upgrader{client: c, settings: opt.With(handle.Engine(c).Defaults(), defaults...)}
+	return &Upgrader{client: c, settings: opt.With(handle.Engine(c).Defaults, defaults...)}
 }
 
 // Upgrade makes the cluster hold what src renders, and prunes what it no longer does. If that is what the newest
@@ -59,17 +61,17 @@ func (u *Upgrader) Upgrade(ctx context.Context, key release.Key, src manifest.So
 	s := opt.With(u.settings, opts...)
 	return handle.Engine(u.client).Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationUpgrade, Settings: s,
-		Choose: func(history record.Release) (engine.Target, error) {
-			target := engine.Target{Operation: release.OperationUpgrade, Source: src}
+		Choose: func(history record.Release) (plan.Target, error) {
+			target := plan.Target{Operation: release.OperationUpgrade, Source: src}
 			if history.Current() == nil && !s.Install {
-				return target, errors.WithMessage(engine.NotFound(key), "install it first, or allow the upgrade to install")
+				return target, errors.WithMessage(errs.NoRelease(key), "install it first, or allow the upgrade to install")
 			}
 			if history.Installed() == nil { // it has never run, so it is the install hooks that are due
 				target.Operation = release.OperationInstall
 			}
 			switch policy := ValuesPolicy(s.ValuesPolicy); {
 			case policy < ReuseIfEmpty || policy > Reset:
-				return target, engine.Invalid("%d is not a values policy", policy)
+				return target, errs.Invalid("%d is not a values policy", policy)
 			case policy == Reuse, policy == ReuseIfEmpty && s.Values == nil:
 				target.ValuesOf = history.Current()
 			}

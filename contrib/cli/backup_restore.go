@@ -44,40 +44,17 @@ An object that exists and differs is left alone without --overwrite. It can be r
 		if len(report.Releases) > 0 && !flags.dryRun {
 			s.warnIfExposed("records", s.records())
 		}
-		left := leftAlone(report)
-		if left == "" {
+		if report.Count(backup.Differs) == 0 && !slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Differs }) {
 			return err
 		}
-		if s.progress.warn(left); !*overwrite {
+		if !*overwrite {
 			s.progress.hint("--overwrite replaces what differs")
 		}
 		if err == nil && *exitCode {
-			return errors.WithMessage(ErrChanges, left)
+			return errors.WithMessage(ErrChanges, "what differs from the backup is left alone")
 		}
 		return err
 	})
-}
-
-// leftAlone says what differs from the backup and so is not restored, or returns "".
-func leftAlone(report *backup.Report) string {
-	restored := report.Count(backup.Created)+report.Count(backup.Updated) > 0 ||
-		slices.ContainsFunc(report.Releases, func(r backup.ReleaseResult) bool { return r.Outcome == backup.Created || r.Outcome == backup.Updated })
-	var left []string
-	if n := report.Count(backup.Differs); n > 0 {
-		left = append(left, fmt.Sprint(n, " of the objects"))
-	}
-	for _, r := range report.Releases {
-		if r.Outcome == backup.Differs {
-			left = append(left, "release "+r.Namespace+"/"+r.Name)
-		}
-	}
-	switch {
-	case len(left) == 0:
-		return ""
-	case restored:
-		return "what differs from the backup is left alone: " + strings.Join(left, ", ")
-	}
-	return "nothing is restored, since what differs from the backup is left alone: " + strings.Join(left, ", ")
 }
 
 func (p *printer) restored(report *backup.Report, dryRun bool) {

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 
 	"github.com/spf13/cobra"
@@ -83,4 +84,27 @@ func TestTemplatePipedBackKeepsItsHooks(t *testing.T) {
 	piped := u.typing(u.ok("template", "web", chart).stdout)
 	piped.ok("install", "web", "-")
 	piped.ok("plan", "web", "-", "--exit-code")
+}
+
+// panicking is a writer that panics, and says when it has.
+type panicking struct{ written func() }
+
+func (w panicking) Write([]byte) (int, error) {
+	defer w.written()
+	panic(assert.AnError)
+}
+
+func TestPanicInTheProgramsWriterReachesIt(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	written := make(chan struct{})
+	cmd := cli.New(cli.WithSource(manifest.SourceFunc(func(context.Context, manifest.Input) (*manifest.Bundle, error) {
+		cancel() // which the display acknowledges from a goroutine of its own
+		<-written
+		return nil, ctx.Err()
+	})))
+	cmd.SetArgs([]string{"template", "web"})
+	cmd.SetErr(panicking{sync.OnceFunc(func() { close(written) })})
+	assert.PanicsWithValue(t, assert.AnError, func() { _ = cmd.ExecuteContext(ctx) })
 }

@@ -19,10 +19,13 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
@@ -54,15 +57,15 @@ type Operator struct {
 // New returns an Operator. It makes no request; an invalid protocol is reported by each call.
 func New(c *davit.Client, p Protocol, defaults ...davit.Option) *Operator {
 	e := handle.Engine(c)
-	o := &Operator{engine: e, settings: opt.With(e.Defaults(), defaults...)}
+	o := &Operator{engine: e, settings: opt.With(e.Defaults, defaults...)}
 	o.protocol, o.invalid = p.compile()
-	o.invalid = cmp.Or(engine.CheckSettings(&o.settings), o.invalid)
+	o.invalid = cmp.Or(o.settings.Check(), o.invalid)
 	return o
 }
 
 // State returns the operator's state now. A resource that does not exist, or whose kind does not, is Absent.
 func (o *Operator) State(ctx context.Context) (State, error) {
-	ctx, cancel := engine.WithTimeout(ctx, o.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, o.settings.Timeout)
 	defer cancel()
 	_, live, err := o.get(ctx)
 	if err != nil {
@@ -89,11 +92,11 @@ func (o *Operator) Uninstall(ctx context.Context) error {
 
 func (o *Operator) trigger(ctx context.Context, operation release.Operation, action string) error {
 	ref := o.protocol.Resource
-	reporter := engine.NewReporter(release.Key{Namespace: ref.Namespace, Name: ref.Name}, operation, &o.settings)
+	reporter := session.New(release.Key{Namespace: ref.Namespace, Name: ref.Name}, operation, o.settings.Call)
 	if action == "" {
-		return reporter.Finish(ctx, cmp.Or(o.invalid, engine.Invalid("the protocol has no trigger to %s", operation)))
+		return reporter.Finish(ctx, cmp.Or(o.invalid, errs.Invalid("the protocol has no trigger to %s", operation)))
 	}
-	bounded, cancel := engine.WithTimeout(ctx, o.settings.Timeout)
+	bounded, cancel := apiserver.WithTimeout(ctx, o.settings.Timeout)
 	defer cancel()
 	id := rand.String(10)
 	err := retry.While(bounded, apierrors.IsConflict, func() error { return o.tryTrigger(bounded, action, id) })
@@ -139,7 +142,7 @@ func (o *Operator) tryTrigger(ctx context.Context, action, id string) error {
 	if o.settings.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	_, err = engine.Call(ctx, o.engine, func() (*unstructured.Unstructured, error) {
+	_, err = apiserver.Call(ctx, o.engine.API, func() (*unstructured.Unstructured, error) {
 		return client.Patch(ctx, p.Resource.Name, types.MergePatchType, patch, options)
 	})
 	if apierrors.IsNotFound(err) {
@@ -149,7 +152,7 @@ func (o *Operator) tryTrigger(ctx context.Context, action, id string) error {
 }
 
 func errNotPrepared() error {
-	return engine.Tag(release.ErrNotFound, errors.New("it does not exist: install the prepared source first"))
+	return errs.New(release.ErrNotFound, "it does not exist: install the prepared source first")
 }
 
 // get returns a nil object if the resource, or its kind, is known to be absent.
@@ -159,8 +162,8 @@ func (o *Operator) get(ctx context.Context) (dynamic.ResourceInterface, *unstruc
 	}
 	client, live, err := o.getAsDiscovered(ctx)
 	// A 404 that is not in the API's own form is about the path: an upgrade may have moved the kind to another version.
-	if errors.Is(err, engine.ErrNoPath) {
-		if _, err := o.engine.Cluster().Discover(ctx); err != nil {
+	if apiserver.RefusalOf(err).Cause == apiserver.NoPath {
+		if _, err := o.engine.API.Cluster.Discover(ctx); err != nil {
 			return nil, nil, err
 		}
 		client, live, err = o.getAsDiscovered(ctx)
@@ -172,7 +175,7 @@ func (o *Operator) get(ctx context.Context) (dynamic.ResourceInterface, *unstruc
 }
 
 func (o *Operator) getAsDiscovered(ctx context.Context) (dynamic.ResourceInterface, *unstructured.Unstructured, error) {
-	cluster, ref := o.engine.Cluster(), o.protocol.Resource
+	cluster, ref := o.engine.API.Cluster, o.protocol.Resource
 	resource, err := cluster.Resource(ctx, ref.GroupKind(), o.protocol.Version)
 	if errors.Is(err, kube.ErrNotServed) {
 		// A kind that is served in other versions only is not absent.
@@ -184,10 +187,10 @@ func (o *Operator) getAsDiscovered(ctx context.Context) (dynamic.ResourceInterfa
 		return nil, nil, err
 	}
 	if resource.Namespaced != (ref.Namespace != "") {
-		return nil, nil, engine.Invalid("the protocol's Resource must have a namespace if, and only if, its kind is namespaced")
+		return nil, nil, errs.Invalid("the protocol's Resource must have a namespace if, and only if, its kind is namespaced")
 	}
 	client := cluster.Dynamic().Resource(resource.GroupVersionResource).Namespace(ref.Namespace)
-	live, err := engine.Call(ctx, o.engine, func() (*unstructured.Unstructured, error) {
+	live, err := apiserver.Call(ctx, o.engine.API, func() (*unstructured.Unstructured, error) {
 		return client.Get(ctx, ref.Name, metav1.GetOptions{})
 	})
 	return client, live, err

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/manifest"
 )
 
@@ -84,15 +84,15 @@ func (c Config) metadata(component string) metav1.ObjectMeta {
 func (c Config) check(o Override) error {
 	switch name := c.name(o.Component); {
 	case o.Component == "" && c.Global == "":
-		return engine.Invalid("the override %q has no component, and the protocol's Config has no Global", o.Key)
+		return errs.Invalid("the override %q has no component, and the protocol's Config has no Global", o.Key)
 	case o.Component == c.Global:
-		return engine.Invalid("the override %q is for the component %q: leave the component out to set it for all", o.Key, o.Component)
+		return errs.Invalid("the override %q is for the component %q: leave the component out to set it for all", o.Key, o.Component)
 	case len(validation.IsDNS1123Subdomain(name))+len(content.IsLabelValue(o.Component)) > 0:
-		return engine.Invalid("the override %q would be in %q: a component's name has up to 63 lower-case letters, digits, dashes and dots", o.Key, name)
+		return errs.Invalid("the override %q would be in %q: a component's name has up to 63 lower-case letters, digits, dashes and dots", o.Key, name)
 	case len(validation.IsConfigMapKey(o.Key)) > 0:
-		return engine.Invalid("%q, in %s, cannot be an override's key: use letters, digits, dashes, underscores and dots", o.Key, name)
+		return errs.Invalid("%q, in %s, cannot be an override's key: use letters, digits, dashes, underscores and dots", o.Key, name)
 	case !o.Secret && !utf8.ValidString(o.Value):
-		return engine.Invalid("the override %q, in %s, is not UTF-8, which only a Secret need not be", o.Key, name)
+		return errs.Invalid("the override %q, in %s, is not UTF-8, which only a Secret need not be", o.Key, name)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -65,9 +65,9 @@ func (p *protocol) takeResource(b *manifest.Bundle) (resource manifest.Object, e
 	case resource.Unstructured != nil:
 		return resource, nil
 	case len(others) > 0:
-		return resource, engine.Invalid("the source has no %s, only %s: make the protocol and the manifest agree", p.Resource, strings.Join(others, ", "))
+		return resource, errs.Invalid("the source has no %s, only %s: make the protocol and the manifest agree", p.Resource, strings.Join(others, ", "))
 	}
-	return resource, engine.Invalid("the source has no %s: add it with manifest.Stages", p.Resource)
+	return resource, errs.Invalid("the source has no %s: add it with manifest.Stages", p.Resource)
 }
 
 // is reports whether a manifest is the resource's. A namespace means nothing on a kind that has none.

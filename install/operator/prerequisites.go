@@ -11,8 +11,11 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
@@ -38,9 +41,9 @@ func (o *Operator) Require(ctx context.Context, key release.Key, pre Prerequisit
 	s.Timeout = cmp.Or(pre.Timeout, s.Timeout)
 	selector, err := labels.Parse(pre.LabelSelector)
 	if err != nil || selector.Empty() {
-		return nil, engine.Invalid("the prerequisites' selector is %q: give the labels of their pods, such as name=tiller", pre.LabelSelector)
+		return nil, errs.Invalid("the prerequisites' selector is %q: give the labels of their pods, such as name=tiller", pre.LabelSelector)
 	}
-	if err := cmp.Or(engine.CheckKey(record.KindRelease, key), engine.CheckSettings(&s)); err != nil {
+	if err := cmp.Or(record.CheckKey(record.KindRelease, key), s.Check()); err != nil {
 		return nil, err
 	}
 	deadline := time.Now().Add(s.Timeout)
@@ -54,18 +57,18 @@ func (o *Operator) Require(ctx context.Context, key release.Key, pre Prerequisit
 	if s.DryRun {
 		return result, nil
 	}
-	ctx, cancel := context.WithDeadlineCause(ctx, deadline, engine.Tag(context.DeadlineExceeded, errors.Errorf("timed out after %s", s.Timeout)))
+	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errs.New(context.DeadlineExceeded, "timed out after %s", s.Timeout))
 	defer cancel()
 	pods := wait.Selector(schema.GroupKind{Kind: "Pod"}, cmp.Or(pre.Namespace, key.Namespace), selector)
-	err = engine.NewReporter(key, release.OperationInstall, &s).Waiter(ctx, o.engine.Cluster()).Ready(ctx, pods)
+	err = session.New(key, release.OperationInstall, s.Call).Waiter(ctx, o.engine.API.Cluster).Ready(ctx, pods)
 	return result, errors.WithMessagef(err, "prerequisites %s", key)
 }
 
 func (o *Operator) deploy(ctx context.Context, key release.Key, src manifest.Source, s opt.Settings) (*release.Result, error) {
 	return o.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationInstall, Settings: s,
-		Choose: func(history record.Release) (engine.Target, error) {
-			target := engine.Target{Operation: release.OperationInstall, Source: src}
+		Choose: func(history record.Release) (plan.Target, error) {
+			target := plan.Target{Operation: release.OperationInstall, Source: src}
 			if history.Installed() != nil {
 				target.Operation = release.OperationUpgrade
 			}

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/kube"
 )
@@ -116,7 +116,7 @@ func (p Protocol) compile() (*protocol, error) {
 	c.errors, c.component = parse("Errors", s.Errors), parse("Component", s.Component)
 	c.log, c.occurrences = parse("Log", s.Log), parse("Occurrences", s.Occurrences)
 	if len(problems) > 0 {
-		return c, engine.Invalid("the protocol is not valid: %s", strings.Join(problems, "; "))
+		return c, errs.Invalid("the protocol is not valid: %s", strings.Join(problems, "; "))
 	}
 	return c, nil
 }

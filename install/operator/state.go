@@ -8,7 +8,7 @@ import (
 	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/printable"
 )
@@ -82,7 +82,7 @@ func (p *protocol) read(live *unstructured.Unstructured) (State, error) {
 	case s.Reported == "":
 		s.Phase = Prepared
 	default:
-		return s, engine.Tag(ErrUnknownState, errors.Errorf("%s is %q, and the protocol knows only %q",
+		return s, errs.Tag(ErrUnknownState, errors.Errorf("%s is %q, and the protocol knows only %q",
 			p.Status.State, s.Reported, slices.Sorted(maps.Keys(p.Status.Phases))))
 	}
 	return s, nil

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/internal/watches"
 )
@@ -114,7 +114,7 @@ func (w *watcher) stream(ctx context.Context, version string) error {
 
 // list returns a version that is recent enough to watch from, which the resource's own need not be.
 func (w *watcher) list(ctx context.Context, byName string) (version string, err error) {
-	list, err := engine.Call(ctx, w.engine, func() (*unstructured.UnstructuredList, error) {
+	list, err := apiserver.Call(ctx, w.engine.API, func() (*unstructured.UnstructuredList, error) {
 		return w.client.List(ctx, metav1.ListOptions{FieldSelector: byName})
 	})
 	switch {

@@ -1,203 +1,204 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/davit/davit/internal/builtin"
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/retry"
-	"github.com/davit/davit/kube"
+	"github.com/davit/davit/internal/warnings"
 	"github.com/davit/davit/release"
 )
-
-// settleTime is how long the server's caches and controllers may take to act on a write that another depends on.
-const settleTime = 10 * time.Second
 
 // errAgain asks for another try at once, after something has been put right.
 var errAgain = errors.New("it keeps changing under the run")
 
 // apply brings one object to its wanted state.
-func (r *run) apply(ctx context.Context, p *plan, s *step) error {
-	ctx = r.listen(ctx, p, s)
-	if err := r.awaitKind(ctx, s); err != nil {
+func (j *job) apply(ctx context.Context, t *task) error {
+	ctx = warnings.To(ctx, func(warning string) { j.Warn(ctx, "%s: %s", t.Ref, j.Mask.Text(warning)) })
+	if err := j.awaitKind(ctx, t); err != nil {
 		return err
 	}
-	s.attempted = true
-	if !s.restartOnly {
-		var began time.Time
-		again := func(err error) bool {
-			if began.IsZero() {
-				began = time.Now()
-			}
-			return time.Since(began) < settleTime && (errors.Is(err, errAgain) || p.settling(s, err))
-		}
-		if err := retry.While(ctx, again, func() error { return r.applyOnce(ctx, p, s) }); err != nil {
-			return classify(err)
+	if t.Want.HasNulls && t.Schema == nil { // its CRD may have come since the plan
+		t.Schema = plan.LiveSchema(ctx, j.api, t.Resource)
+	}
+	t.attempted = true
+	firstFailure := sync.OnceValue(time.Now)
+	again := func(err error) bool {
+		return time.Since(firstFailure()) < apiserver.SettleTime && (errors.Is(err, errAgain) || j.settling(t, err))
+	}
+	if !t.RestartOnly {
+		if err := retry.While(ctx, again, func() error { return j.applyOnce(ctx, t) }); err != nil {
+			return apiserver.BadInput(err)
 		}
 	}
-	if s.restart {
+	if t.Restart {
 		// Under a manager of its own, or the next apply would drop the annotation and roll the pods again.
-		body := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":%q}}}}}`,
-			p.revision.Started.Format(time.RFC3339Nano))
-		if err := r.update(ctx, s, body, managerRestart); err != nil {
+		stamp := fields.Tree{}
+		fields.Ensure(stamp, "spec", "template", "metadata", "annotations")["kubectl.kubernetes.io/restartedAt"] = j.plan.Revision.Started.Format(time.RFC3339Nano)
+		if err := j.patch(ctx, t, apiserver.Merge(object.ManagerRestart, stamp)); err != nil {
 			return errors.Wrap(err, "restarting its pods")
 		}
 	}
-	s.done = true
-	r.wrote.Store(true)
-	if s.Phase == "" {
-		r.Emit(ctx, release.Event{Type: release.EventObject, Ref: s.Ref, Action: s.Action})
+	t.done = true
+	if j.wrote.Store(true); t.Phase == "" {
+		j.Emit(ctx, release.Event{Type: release.EventObject, Ref: t.Ref, Action: t.Action})
 	}
 	return nil
 }
 
-func (r *run) applyOnce(ctx context.Context, p *plan, s *step) error {
-	if s.live != nil && (s.live.DeletionTimestamp != nil || (s.Action == release.ActionRecreate && !s.cleared)) {
-		if err := r.clearAway(ctx, s); err != nil {
+// settling reports whether a failure may come from the server's not having caught up with this run's own writes.
+func (j *job) settling(t *task, err error) bool {
+	refusal, newKind := apiserver.RefusalOf(err), j.arrivals[object.CRDRef(t.Resource)] || t.Want.Unserved != ""
+	switch {
+	case !refusal.Answered || errors.Is(err, release.ErrImmutable):
+		return false
+	case plan.Lagging(err, newKind), refusal.Cause == apiserver.Allocated && len(t.Displaces) > 0, refusal.Cause == apiserver.OverQuota && t.replaced:
+		return true
+	case newKind:
+		return refusal.Cause == apiserver.Schema || apiserver.Invalid(err)
+	}
+	return t.Unverified != "" && (apierrors.IsForbidden(err) || refusal.Cause == apiserver.Denied)
+}
+
+func (j *job) applyOnce(ctx context.Context, t *task) error {
+	if t.Live != nil && (t.Live.DeletionTimestamp != nil || (t.Action == release.ActionRecreate && !t.cleared)) {
+		if err := j.clearAway(ctx, t); err != nil {
 			return err
 		}
 	}
-	s.cleared = s.cleared || s.live == nil
-	if s.want.createOnly && s.live != nil {
-		return r.label(ctx, s)
+	if t.cleared = t.cleared || t.Live == nil; t.Want.CreateOnly && t.Live != nil {
+		return j.label(ctx, t)
 	}
-	if err := r.reassign(ctx, s); err != nil {
+	if err := j.reassign(ctx, t); err != nil {
 		return err
 	}
-	body, err := r.body(ctx, p, s, nil)
+	body, err := t.Body(nil)
 	if err != nil {
 		return err
 	}
-	live, err := r.patch(ctx, s, types.ApplyPatchType, body, r.applyOptions(r.ForceConflicts))
-	if conflicts := conflictsIn(err); len(conflicts) > 0 {
-		if slices.ContainsFunc(conflicts, func(c release.Conflict) bool { return !isHelper(c.Manager) && c.Manager != r.manager }) {
-			return conflictError(conflicts)
+	before, manager := t.Live, j.plan.Manager
+	err = j.patch(ctx, t, apiserver.Apply(manager, body, j.plan.ForceConflicts))
+	if held := apiserver.RefusalOf(err).Held; len(held) > 0 {
+		var conflicts []release.Conflict
+		for _, h := range plan.Filter(held, func(h apiserver.Held) bool { return !j.plan.Helps(h.Manager) }) {
+			conflicts = append(conflicts, release.Conflict(h))
 		}
-		live, err = r.patch(ctx, s, types.ApplyPatchType, body, r.applyOptions(true))
+		if err = j.plan.MayTake(conflicts); err == nil {
+			err = j.patch(ctx, t, apiserver.Apply(manager, body, true))
+		}
 	}
-	if err != nil {
-		return r.putRight(ctx, p, s, err)
-	}
-	before := s.live
-	if s.live = live; live.DeletionTimestamp != nil { // the server answers 200 for an object that is being deleted
+	switch {
+	case err != nil:
+		return j.putRight(ctx, t, err)
+	case t.Live.DeletionTimestamp != nil: // the server answers 200 for an object that is being deleted
 		return errAgain
+	case before != nil && object.Custom(t.Ref):
+		return j.dropDisowned(ctx, t, fields.Split(before.ManagedFields, t.Live.ManagedFields, manager))
 	}
-	if before == nil || builtin.Group(s.Ref.Group) {
-		return nil
-	}
-	return r.dropDisowned(ctx, s, fields.Split(before.ManagedFields, live.ManagedFields, r.manager))
-}
-
-// applyOptions turns field validation off, which spares the server a second parse of the body and loses nothing:
-// an apply always refuses unknown fields, and the rest of that check looks for repeated keys, which a map has not.
-func (r *run) applyOptions(force bool) metav1.PatchOptions {
-	return metav1.PatchOptions{FieldManager: r.manager, Force: &force, FieldValidation: metav1.FieldValidationIgnore}
+	return nil
 }
 
 // putRight returns errAgain if it could do something about a failed apply, and otherwise the failure.
-func (r *run) putRight(ctx context.Context, p *plan, s *step, failure error) error {
-	var err error
+func (j *job) putRight(ctx context.Context, t *task, failure error) (err error) {
 	switch {
-	case apierrors.IsConflict(failure) || otherUID(failure):
+	case apierrors.IsConflict(failure) || apiserver.RefusalOf(failure).Cause == apiserver.OtherUID:
 		// The object is not as planned: perhaps because this very apply landed before, and its reply was lost.
-		err = r.recheck(ctx, s)
-	case s.live == nil || !refusedUpdate(failure):
-		return failure
-	case strategyPatch(s.want, failure) != nil:
-		err = r.update(ctx, s, strategyPatch(s.want, failure), r.manager)
-		s.takeOver = []string{r.manager} // the patch went under an Update entry, which would keep the field for ever
-	case r.tryCreate(ctx, p, s) != nil:
-		return failure
+		err = j.recheck(ctx, t)
+	case t.Live != nil && apiserver.Invalid(failure):
+		t.Step, err = j.plan.Reconsider(ctx, j.env, t.Step, failure)
 	default:
-		err = r.planImmutable(ctx, p, s, failure)
+		return failure
 	}
-	if err != nil {
-		return err
+	return cmp.Or(err, fmt.Errorf("%w: %w", errAgain, failure))
+}
+
+func (j *job) patch(ctx context.Context, t *task, p apiserver.Patch) error {
+	live, err := j.api.Patch(ctx, t.Resource, t.Ref, p)
+	if err == nil {
+		t.Live = live
 	}
-	return fmt.Errorf("%w: %w", errAgain, r.Mask.Error(failure))
+	return err
+}
+
+func (j *job) refresh(ctx context.Context, t *task) error {
+	live, err := j.api.GetMeta(ctx, t.Resource, t.Ref)
+	if err == nil {
+		t.Live = live
+	}
+	return err
 }
 
 // recheck reads the object again, and refuses to go on if it has become somebody else's.
-func (r *run) recheck(ctx context.Context, s *step) error {
-	before := s.live
-	if err := r.refresh(ctx, s); err != nil || !usable(s.live) || r.ours(s) {
+func (j *job) recheck(ctx context.Context, t *task) error {
+	before := t.Live
+	if err := j.refresh(ctx, t); err != nil || !object.Usable(t.Live) || j.plan.Ours(&t.Step) {
 		return err
 	}
-	if err := r.mayAdopt(s, r.Adoption); err != nil {
+	if err := j.plan.MayAdopt(&t.Step); err != nil {
 		return err
 	}
-	if before == nil || before.UID != s.live.UID {
-		s.set(release.ActionAdopt, "it appeared during the run, and "+r.holder(s.live))
-		s.takeOver = deployers(s.live)
+	if before == nil || before.UID != t.Live.UID {
+		t.Set(release.ActionAdopt, "it appeared during the run, and "+j.plan.Holder(t.Live))
+		t.TakeOver = object.Deployers(t.Live)
 	}
 	return nil
 }
 
 // label adopts an object without touching anything else of it.
-func (r *run) label(ctx context.Context, s *step) error {
-	body := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:%q,%q:%q}}}`, s.live.UID, release.LabelName, r.key.Name, release.LabelNamespace, r.key.Namespace)
-	return r.update(ctx, s, body, r.manager)
+func (j *job) label(ctx context.Context, t *task) error {
+	labels := fields.Tree{release.LabelName: j.Key.Name, release.LabelNamespace: j.Key.Namespace}
+	return j.patch(ctx, t, apiserver.Merge(j.plan.Manager, fields.Tree{"metadata": fields.Tree{"uid": t.Live.UID, "labels": labels}}))
 }
 
-func (r *run) update(ctx context.Context, s *step, mergePatch []byte, manager string) error {
-	live, err := r.patch(ctx, s, types.MergePatchType, mergePatch, metav1.PatchOptions{FieldManager: manager})
-	if err == nil {
-		s.live = live
-	}
-	return err
-}
-
-// settling reports whether a failure may come from the server's not having caught up with this run's own writes.
-func (p *plan) settling(s *step, err error) bool {
-	if !answered(err) || errors.Is(err, release.ErrImmutable) {
-		return false
-	}
-	message := err.Error()
-	if p.arrivals[crdRef(s)] || s.want.unserved != "" {
-		return apierrors.IsNotFound(err) || errors.Is(err, ErrNoPath) || apierrors.IsMethodNotSupported(err) || schemaError(err) || (apierrors.IsInvalid(err) && !denied(err))
-	}
-	if (len(s.displaces) > 0 && strings.Contains(message, "already allocated")) || (s.replaced && strings.Contains(message, "exceeded quota")) {
-		return true
-	}
-	return (apierrors.IsForbidden(err) || denied(err)) &&
-		(s.Unverified != "" || strings.Contains(message, "status unknown for quota") || strings.Contains(message, "looking up service account"))
-}
-
-func conflictsIn(err error) (conflicts []release.Conflict) {
-	for _, c := range causes(err) {
-		if c.Type == metav1.CauseTypeFieldManagerConflict {
-			quoted, _ := strconv.QuotedPrefix(strings.TrimPrefix(c.Message, "conflict with "))
-			conflicts = append(conflicts, release.Conflict{Path: strings.TrimPrefix(c.Field, "."), Manager: strings.Trim(quoted, `"`)})
+// reassign moves fields between managers as the step says, in one write of managedFields.
+func (j *job) reassign(ctx context.Context, t *task) error {
+	for t.Live != nil && t.Reassigns() {
+		metadata := fields.Tree{"resourceVersion": t.Live.ResourceVersion, "managedFields": j.plan.Reassigned(&t.Step)}
+		switch err := j.patch(ctx, t, apiserver.Merge(j.plan.Manager, fields.Tree{"metadata": metadata})); {
+		case err == nil:
+			t.TakeOver, t.HandOver, t.Leftovers = nil, nil, nil
+		case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
+			return errors.Wrap(err, "changing its field managers")
+		default:
+			if err := j.recheck(ctx, t); err != nil {
+				return err
+			}
 		}
 	}
-	return conflicts
+	return nil
 }
 
-// awaitKind waits until discovery has a kind that arrives in this run. It lags behind a CRD's being established.
-func (r *run) awaitKind(ctx context.Context, s *step) error {
-	if s.want.unserved == "" {
+// dropDisowned removes what nobody owns below the given paths. When a CRD turns a list or map that we owned as one
+// value into one with owners for each item, the server forgets that the old items were ours, and those that have
+// left the manifest would stay.
+func (j *job) dropDisowned(ctx context.Context, t *task, split []fields.Path) error {
+	if len(split) == 0 {
 		return nil
 	}
-	var resource kube.Resource
-	err := retry.While(ctx, func(err error) bool { return !answered(err) }, func() (err error) {
-		resource, err = r.cluster.Resource(ctx, s.Ref.GroupKind(), s.version())
-		return err
+	return retry.While(ctx, apierrors.IsConflict, func() error {
+		live, err := j.api.Get(ctx, t.Resource, t.Ref)
+		if live == nil {
+			return err
+		}
+		changed := fields.Tree{}
+		for _, p := range split {
+			if top := *p[0].FieldName; top != "metadata" && fields.DropUnowned(live.Object, live.GetManagedFields(), p) {
+				changed[top] = live.Object[top]
+			}
+		}
+		if len(changed) == 0 {
+			return nil
+		}
+		return errors.Wrap(j.patch(ctx, t, apiserver.Replace(j.plan.Manager, live.GetResourceVersion(), changed)), "removing items that have left the manifest")
 	})
-	if err != nil {
-		return err
-	}
-	if s.resource = resource; !resource.Namespaced {
-		s.Ref.Namespace = ""
-	}
-	return nil
 }

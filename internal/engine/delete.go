@@ -1,159 +1,109 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 	"maps"
-	"math"
 	"slices"
 
+	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/release"
-	"github.com/davit/davit/wait"
 )
 
-// deletionRank orders deletions: custom resources while their operators still run, then the rest in the reverse
-// of applying, with namespaces and CRDs last whatever their stage.
-func deletionRank(s *step) int {
-	switch tier := TierOf(s.Ref); tier {
-	case TierCustom:
-		return math.MinInt/2 - s.stage()
-	case TierDefinitions:
-		return 1
-	default:
-		return -s.stage()*int(TierCount) - int(tier)
-	}
-}
-
-// removeAll deletes the steps' objects in order, and with waiting on, waits until they are gone. A failure does
+// removeAll deletes the tasks' objects in order, and with waiting on, waits until they are gone. A failure does
 // not stop the rest, unless it concerns a custom resource, whose operator must then stay.
-func (r *run) removeAll(ctx context.Context, p *plan, steps []*step) error {
-	steps = filter(steps, func(s *step) bool { return s.Action == release.ActionDelete && !s.done })
-	batches := map[int][]*step{}
-	for _, s := range steps {
-		batches[deletionRank(s)] = append(batches[deletionRank(s)], s)
+func (j *job) removeAll(ctx context.Context, tasks []*task) error {
+	tasks = plan.Filter(tasks, func(t *task) bool { return t.Action == release.ActionDelete && !t.done })
+	batches := map[int][]*task{}
+	for _, t := range tasks {
+		batches[t.Rank()] = append(batches[t.Rank()], t)
 	}
 	var failures []error
 	for _, rank := range slices.Sorted(maps.Keys(batches)) {
-		batch := batches[rank]
-		err := r.pastOwnWebhooks(ctx, p, batch, func(s *step) error { return r.prune(ctx, s) })
-		custom := TierOf(batch[0].Ref) == TierCustom
-		if err == nil && custom && r.Wait {
-			err = r.awaitGone(ctx, batch)
+		batch, custom := batches[rank], object.Custom(batches[rank][0].Ref)
+		err := j.pastOwnWebhooks(ctx, batch, func(t *task) error { return j.prune(ctx, t) })
+		if err == nil && custom && j.Wait {
+			err = j.awaitGone(ctx, batch)
 		}
-		failures = append(failures, err)
-		if err != nil && (custom || ctx.Err() != nil) {
+		if failures = append(failures, err); err != nil && (custom || ctx.Err() != nil) {
 			return stderrors.Join(failures...)
 		}
 	}
-	if r.Wait {
-		failures = append(failures, r.awaitGone(ctx, filter(steps, func(s *step) bool { return s.done })))
+	if j.Wait {
+		failures = append(failures, j.awaitGone(ctx, plan.Filter(tasks, func(t *task) bool { return t.done })))
 	}
 	return stderrors.Join(failures...)
 }
 
-func (r *run) prune(ctx context.Context, s *step) error {
-	if s.done {
+func (j *job) prune(ctx context.Context, t *task) error {
+	if t.done {
 		return nil
 	}
-	spared, err := r.remove(ctx, s)
+	spared, err := j.remove(ctx, t)
 	if err != nil {
 		return err
 	}
-	if s.done = true; spared != "" {
-		s.set(release.ActionKeep, spared)
+	if t.done = true; spared != "" {
+		t.Set(release.ActionKeep, spared)
 	}
-	r.Emit(ctx, release.Event{Type: release.EventObject, Ref: s.Ref, Action: s.Action, Message: spared})
+	j.Emit(ctx, release.Event{Type: release.EventObject, Ref: t.Ref, Action: t.Action, Message: spared})
+	return nil
+}
+
+// clearAway deletes a task's live object, if it is not on its way out already, and waits until it is gone.
+func (j *job) clearAway(ctx context.Context, t *task) error {
+	if object.Usable(t.Live) {
+		if spared, err := j.remove(ctx, t); err != nil || spared != "" {
+			return cmp.Or(err, errors.Errorf("it cannot be replaced: %s", spared))
+		}
+	}
+	if err := j.awaitGone(ctx, []*task{t}); err != nil {
+		return err
+	}
+	t.TakeOver, t.HandOver, t.Leftovers, t.replaced = nil, nil, nil, true
 	return nil
 }
 
 // remove is the only way by which a release's object is deleted. It returns why it spared the object, if it did.
 // The version is a precondition besides the UID, since an adoption or a keep mark may have come since the plan.
-func (r *run) remove(ctx context.Context, s *step) (spared string, err error) {
+func (j *job) remove(ctx context.Context, t *task) (spared string, err error) {
+	if t.Live != nil && t.Is(object.Namespace, object.CRD) {
+		if t.Shield, err = j.plan.Recheck(ctx, j.env, t.Step); err != nil {
+			return "", err
+		}
+	}
 	const triesWithVersion = 5 // an object whose status never rests must still go
-	for try := 0; s.live != nil; try++ {
-		if why := r.spare(s); why != "" {
+	for try := 0; t.Live != nil; try++ {
+		if why := j.plan.Spare(&t.Step); why != "" {
 			return why, nil
 		}
-		uid, options := s.live.UID, r.deleteOptions(s)
+		uid, options := t.Live.UID, j.plan.Deletion(&t.Step)
 		if try < triesWithVersion {
-			options.Preconditions.ResourceVersion = &s.live.ResourceVersion
+			options.Preconditions.ResourceVersion = &t.Live.ResourceVersion
 		}
-		switch err := r.sendDelete(ctx, s, options); {
+		switch found, err := j.api.Delete(ctx, t.Resource, t.Ref, options); {
+		case !found:
+			t.Live = nil
 		case err == nil:
-			r.wrote.Store(true)
+			j.wrote.Store(true)
 			return "", nil
-		case apierrors.IsNotFound(err) || r.Unserved(ctx, s.resource, err):
-			s.live = nil
 		case !apierrors.IsConflict(err) || try > triesWithVersion:
 			return "", err
 		default:
-			if err := r.refresh(ctx, s); err != nil {
+			if err := j.refresh(ctx, t); err != nil {
 				return "", err
 			}
-			if s.live != nil && s.live.UID != uid {
-				s.live = nil // ours is gone, and this one is somebody else's
-			} else if s.live != nil && s.live.DeletionTimestamp != nil {
+			if t.Live != nil && t.Live.UID != uid {
+				t.Live = nil // ours is gone, and this one is somebody else's
+			} else if !object.Usable(t.Live) {
 				return "", nil
 			}
 		}
 	}
 	return "", nil
-}
-
-func (r *run) deleteOptions(s *step) metav1.DeleteOptions {
-	// A Job's default is to leave its pods behind.
-	propagation := metav1.DeletePropagationBackground
-	switch {
-	case s.orphan:
-		propagation = metav1.DeletePropagationOrphan
-	case s.want != nil && s.want.recreate == "always" && rolls(s.Ref): // its old pods are not to run beside the new
-		propagation = metav1.DeletePropagationForeground
-	case r.Propagation != "" && !s.entry.Hook:
-		propagation = metav1.DeletionPropagation(r.Propagation)
-	}
-	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.live.UID}, PropagationPolicy: &propagation}
-}
-
-func (r *run) sendDelete(ctx context.Context, s *step, options metav1.DeleteOptions) error {
-	_, err := write(ctx, r, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, r.cluster.Metadata().Resource(s.resource.GroupVersionResource).Namespace(s.Ref.Namespace).Delete(ctx, s.Ref.Name, options)
-	})
-	return err
-}
-
-func (r *run) tryDelete(ctx context.Context, s *step) error {
-	options := r.deleteOptions(s)
-	options.DryRun = dryRun()
-	if err := r.sendDelete(ctx, s, options); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return err
-	}
-	return nil
-}
-
-// awaitGone waits for the objects that are being deleted, and then notes them as absent.
-func (r *run) awaitGone(ctx context.Context, steps []*step) error {
-	steps = filter(steps, func(s *step) bool { return s.live != nil && s.Action != release.ActionKeep })
-	if len(steps) == 0 {
-		return nil
-	}
-	if err := r.Waiter(ctx, r.cluster).Gone(ctx, written(steps)...); err != nil {
-		return err
-	}
-	for _, s := range steps {
-		s.live = nil
-	}
-	return nil
-}
-
-func written(steps []*step) []wait.Target {
-	targets := make([]wait.Target, 0, len(steps))
-	for _, s := range steps {
-		if s.live != nil {
-			targets = append(targets, wait.Written(s.Ref, s.live))
-		}
-	}
-	return targets
 }

@@ -3,136 +3,109 @@ package engine
 import (
 	"context"
 	"slices"
-	"time"
 
-	"github.com/pkg/errors"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/davit/davit/internal/rollout"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
 )
 
 // deploy runs the hooks and the stages. Pruning is not part of it, since a release is deployed even if that fails.
-func (r *run) deploy(ctx context.Context, p *plan) error {
+func (j *job) deploy(ctx context.Context) error {
 	// Namespaces go first whatever their stage, and a new CRD can do no harm ahead of the hooks.
-	needs := p.neededBy(p.pre)
-	early := filter(p.wanted, func(s *step) bool {
-		created := s.Action == release.ActionCreate
-		return needs.Has(s.Ref) || (created && is(s.Ref, kindNamespace) && (len(p.pre) > 0 || s.stage() > 0)) || (created && is(s.Ref, kindCRD) && len(p.pre) > 0)
+	needs := j.neededBy(j.pre)
+	early := plan.Filter(j.wanted, func(t *task) bool {
+		return needs.Has(t.Ref) || (t.Action == release.ActionCreate && t.Is(object.Namespace, object.CRD) && (len(j.pre) > 0 || (t.Is(object.Namespace) && t.Stage() > 0)))
 	})
-	if err := r.applyAll(ctx, p, early); err != nil {
+	if err := j.applyAll(ctx, early); err != nil {
 		return err
 	}
-	if err := r.runHooks(ctx, p, p.pre); err != nil {
+	if err := j.runHooks(ctx, j.pre); err != nil {
 		return err
 	}
-	post := p.post
-	for stage := range max(len(p.stages), 1) {
-		steps := filter(p.wanted, func(s *step) bool { return s.stage() == stage })
-		if err := r.applyAll(ctx, p, steps); err != nil {
+	stages, post := j.plan.Rendering.Stages, j.post
+	if len(stages) == 0 {
+		stages = []string{""}
+	}
+	for stage, name := range stages {
+		tasks := plan.Filter(j.wanted, func(t *task) bool { return t.Stage() == stage })
+		if err := j.applyAll(ctx, tasks); err != nil {
 			return err
 		}
-		applied := release.Event{Type: release.EventApplied}
-		if stage < len(p.stages) {
-			applied.Message = p.stages[stage]
-		}
-		r.Emit(ctx, applied)
+		j.Emit(ctx, release.Event{Type: release.EventApplied, Message: name})
 		var rescue wait.Option
-		if stage >= len(p.stages)-1 { // a post hook may count on every object being there
-			rescue = r.rescueBy(p, &post)
+		if stage == len(stages)-1 { // a post hook may count on every object being there
+			rescue = j.rescueBy(&post)
 		}
-		if err := r.awaitReady(ctx, p, steps, rescue); err != nil {
+		if err := j.awaitReady(ctx, tasks, rescue); err != nil {
 			return err
 		}
 	}
-	return r.runHooks(ctx, p, post)
+	return j.runHooks(ctx, post)
 }
 
-// applyAll applies the steps tier by tier. A failure ends it after the tier in which it happened.
-func (r *run) applyAll(ctx context.Context, p *plan, steps []*step) error {
-	apply := func(s *step) error { return r.apply(ctx, p, s) }
-	steps = filter(steps, (*step).pending)
-	var blocked []*step
-	for tier := range TierCount {
-		batch := inTier(steps, tier)
-		if tier == TierCustom && len(blocked) == 0 {
-			if err := r.awaitWebhooks(ctx, p, batch); err != nil {
+// applyAll applies the tasks tier by tier. A failure ends it after the tier in which it happened.
+func (j *job) applyAll(ctx context.Context, tasks []*task) error {
+	apply := func(t *task) error { return j.apply(ctx, t) }
+	tasks = plan.Filter(tasks, (*task).pending)
+	var blocked []*task
+	for tier := range object.TierCount {
+		batch := inTier(tasks, tier)
+		if tier == object.TierCustom && len(blocked) == 0 {
+			if err := j.awaitWebhooks(ctx, batch); err != nil {
 				return err
 			}
 		}
-		var displaced []*step
-		for _, s := range batch {
-			displaced = append(displaced, filter(s.displaces, func(old *step) bool { return !slices.Contains(displaced, old) })...)
-		}
-		if err := r.removeAll(ctx, p, displaced); err != nil {
+		displaced := plan.Filter(j.dropped, func(old *task) bool {
+			return old.Is(object.Service) && slices.ContainsFunc(batch, func(t *task) bool { return slices.Contains(t.Displaces, old.Ref) })
+		})
+		if err := j.removeAll(ctx, displaced); err != nil {
 			return err
 		}
 		// An object of an API that the release itself serves has to come after its APIService.
-		late := func(s *step) bool { return s.resource.Resource == "" }
-		blocked = append(blocked, filter(batch, late)...)
-		aside, err := r.setAside(ctx, p, slices.DeleteFunc(batch, late), apply)
+		late := func(t *task) bool { return t.Resource.Resource == "" }
+		blocked = append(blocked, plan.Filter(batch, late)...)
+		aside, err := j.setAside(ctx, slices.DeleteFunc(batch, late), apply)
+		if blocked = append(blocked, aside...); err == nil && tier == object.TierDefinitions {
+			err = j.awaitEstablished(ctx, inTier(tasks, tier))
+		}
 		if err != nil {
 			return err
 		}
-		blocked = append(blocked, aside...)
-		if tier == TierDefinitions {
-			if err := r.awaitEstablished(ctx, inTier(steps, tier)); err != nil {
-				return err
-			}
+	}
+	return j.unblock(ctx, blocked, apply)
+}
+
+// dismantle runs an uninstall's hooks and deletions, all but that of the release's own namespace. It records that
+// hooks have run before what they need is deleted.
+func (j *job) dismantle(ctx context.Context) error {
+	runOnce := func(hooks []*task, reached record.Progress) error {
+		if err := j.runHooks(ctx, hooks); err != nil || len(hooks) == 0 {
+			return err
 		}
+		return j.journal.recordProgress(ctx, reached)
 	}
-	return r.unblock(ctx, p, blocked, apply)
-}
-
-// awaitEstablished waits for new CRDs even with waiting off, and by the default check whatever the caller's.
-func (r *run) awaitEstablished(ctx context.Context, steps []*step) error {
-	crds := filter(steps, func(s *step) bool { return is(s.Ref, kindCRD) && s.done && !s.modifies() })
-	if len(crds) == 0 {
-		return nil
-	}
-	return wait.New(r.cluster).Ready(ctx, written(crds)...)
-}
-
-func (r *run) awaitReady(ctx context.Context, p *plan, steps []*step, extra ...wait.Option) error {
-	steps = filter(steps, func(s *step) bool { return s.live != nil && !s.want.home })
-	if !r.Wait || len(steps) == 0 {
-		return nil
-	}
-	if err := r.unstick(ctx, p, steps); err != nil {
+	if err := runOnce(j.pre, record.Deleting); err != nil {
 		return err
 	}
-	return r.ready(ctx, p, steps, extra...)
-}
-
-func (r *run) ready(ctx context.Context, p *plan, steps []*step, extra ...wait.Option) error {
-	err := r.Waiter(ctx, r.cluster, extra...).Ready(ctx, written(steps)...)
-	if err == nil || errors.Is(err, context.Canceled) {
-		return err
+	// The hooks that run go at the end, in place of what their earlier runs had left.
+	hooks := map[kube.Ref]*task{}
+	for _, h := range j.hooks() {
+		hooks[h.Ref] = h
 	}
-	// The error quotes pods' logs, and pods know the live values, which for these are not the manifest's.
-	const lastLook = 5 * time.Second
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLook)
-	defer cancel()
-	r.learnSecrets(ctx, filter(slices.Concat(p.wanted, p.hookSteps()), func(s *step) bool { return s.want.createOnly || hasEmptyValue(s.want) }))
-	return err
-}
-
-// unstick helps StatefulSets past the pods of a revision that is being abandoned.
-func (r *run) unstick(ctx context.Context, p *plan, steps []*step) error {
-	sets := filter(steps, func(s *step) bool {
-		abandons := p.Operation == release.OperationRollback || s.entry.Digest == ""
-		return is(s.Ref, kindStatefulSet) && abandons && (s.modifies() || s.doubt || s.orphan)
-	})
-	return Each(ctx, r.Engine, sets, func(s *step) error {
-		deleted, err := rollout.Unstick(ctx, r.cluster.Typed(), s.Ref.Namespace, s.Ref.Name)
-		for _, pod := range deleted {
-			r.warn(ctx, p, "%s: deleted pod %s, which was stuck on an abandoned revision", s.Ref, pod)
+	tasks := plan.Filter(j.dropped, func(t *task) bool { return t.Ref != object.NamespaceRef(j.Key.Namespace) && hooks[t.Ref] == nil })
+	if needs := j.neededBy(j.post); len(j.post) > 0 {
+		if err := j.removeAll(ctx, plan.Filter(tasks, func(t *task) bool { return !needs.Has(t.Ref) && !t.Is(object.Namespace) })); err != nil {
+			return err
 		}
-		if apierrors.IsForbidden(err) {
-			r.warn(ctx, p, "%s: cannot look for stuck pods: %v", s.Ref, err)
-			return nil
+		if err := runOnce(j.post, record.Finishing); err != nil {
+			return err
 		}
-		return s.fail(err)
-	})
+	}
+	for _, h := range plan.Filter(j.hooks(), func(h *task) bool { return hooks[h.Ref] == h && h.Live != nil }) {
+		tasks = append(tasks, &task{Step: plan.Doom(h.Step)})
+	}
+	return j.removeAll(ctx, tasks)
 }

@@ -7,102 +7,96 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
-	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
 
-// fail records a failed run, and cleans up or rolls back if asked to. ctx is the caller's, so each of those has
-// a fresh budget; if it has ended, nothing more is written but the record.
-func (r *run) fail(ctx context.Context, p *plan, cause error) error {
-	if lost := r.lock.Lost(); lost != nil {
-		if errors.Is(cause, lost) {
-			return cause
-		}
+// fail records a failed run, and cleans up or rolls back if asked to. ctx is the caller's, so each of those has a fresh
+// budget; if it has ended, nothing more is written but the record. Otherwise the run ends soon after work has.
+func (r *run) fail(ctx, work context.Context, cause error) error {
+	j, journal := r.job, r.job.journal
+	if lost := journal.lock.Lost(); lost != nil && !errors.Is(cause, lost) {
 		return stderrors.Join(lost, cause)
-	}
-	if !p.recorded {
+	} else if lost != nil || !journal.recorded {
 		return cause
 	}
-	if err := r.recordFailure(ctx, p, cause); err != nil {
+	if r.executing.Atomic || r.executing.CleanupOnFailure {
+		work = ctx
+	}
+	if err := journal.recordFailure(work, r.Mask.Error(cause)); err != nil {
 		return stderrors.Join(cause, err)
 	}
-	installed := p.state.Installed()
-	switch {
-	case ctx.Err() != nil || p.uninstalls():
-		return cause
-	case r.Atomic && installed != nil:
+	switch installed := journal.state.Installed(); {
+	case ctx.Err() != nil || j.plan.Uninstalls():
+	case r.executing.Atomic && installed != nil:
 		r.Emit(ctx, release.Event{Type: release.EventRollingBack, Err: cause})
-		return &release.RollbackError{Err: cause, Revision: installed.Number, RollbackErr: r.rollBack(ctx, p)}
-	case r.Atomic:
+		return &release.RollbackError{Err: cause, Revision: installed.Number, RollbackErr: r.rollBack(ctx)}
+	case r.executing.Atomic:
 		r.Emit(ctx, release.Event{Type: release.EventRollingBack, Err: cause})
-		err := r.cleanUp(ctx, p)
-		if err == nil && len(p.state.Revisions) == 1 && p.number == 1 {
-			err = r.lock.Save(ctx, record.Release{})
+		err := r.Bound(ctx, j.cleanUp)
+		if err == nil && len(journal.state.Revisions) == 1 && journal.revision.Number == 1 {
+			err = journal.lock.Save(ctx, record.Release{})
 		}
 		return &release.RollbackError{Err: cause, RollbackErr: err}
-	case r.CleanupOnFailure:
-		return stderrors.Join(cause, errors.Wrap(r.cleanUp(ctx, p), "cleaning up"))
+	case r.executing.CleanupOnFailure:
+		return stderrors.Join(cause, errors.Wrap(r.Bound(ctx, j.cleanUp), "cleaning up"))
 	}
 	return cause
 }
 
-// cleanUp deletes what this run created, through the same guards as any deletion.
-func (r *run) cleanUp(ctx context.Context, p *plan) error {
-	ctx, cancel := WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	created := filter(slices.Concat(p.wanted, p.hookSteps()), func(s *step) bool {
-		return s.Action == release.ActionCreate && s.attempted && (s.Phase == "" || (p.twinOf(s) == nil && s.cleared))
-	})
+// cleanUp deletes what this run created.
+func (j *job) cleanUp(ctx context.Context) error {
+	all := slices.Concat(j.wanted, j.hooks())
+	made := func(t *task) bool {
+		return t.Action == release.ActionCreate && t.attempted && (t.Phase == "" || (j.twinOf(t) == nil && t.cleared))
+	}
 	// A write that failed may have landed all the same.
-	if err := Each(ctx, r.Engine, filter(created, func(s *step) bool { return !s.done }), func(s *step) error { return s.fail(r.refresh(ctx, s)) }); err != nil {
+	if err := j.each(ctx, plan.Filter(all, func(t *task) bool { return made(t) && !t.done }), func(t *task) error { return j.refresh(ctx, t) }); err != nil {
 		return err
 	}
-	undo := &plan{rendering: &rendering{}, steps: map[kube.Ref]*step{}}
-	for _, s := range slices.Concat(p.wanted, p.hookSteps()) {
-		switch {
-		case s.live == nil || undo.steps[s.Ref] != nil:
-		case slices.Contains(created, s):
-			undo.steps[s.Ref] = doom(s)
-			undo.dropped = append(undo.dropped, undo.steps[s.Ref])
-			r.decideDropped(undo.steps[s.Ref], "")
-		default: // it stays, and so must its namespace and CRD
-			undo.wanted = append(undo.wanted, &step{Change: release.Change{Ref: s.Ref, Action: release.ActionUnchanged}, resource: s.resource, want: s.want})
+	var created, staying []plan.Step
+	for _, t := range all {
+		if t.Live != nil && made(t) {
+			created = append(created, t.Step)
+		} else if t.Live != nil {
+			staying = append(staying, t.Step)
 		}
 	}
-	undo.noteArrivals(undo.dropped)
-	err := r.shieldClaims(ctx, filter(undo.dropped, (*step).pending))
+	steps, err := j.plan.Undo(ctx, j.env, created, staying)
+	doomed := tasksOf(steps)
 	if err == nil {
-		err = r.shieldContainers(ctx, undo, undo.dropped)
+		// It is a job of its own, so that no webhook of the failed run is applied on the way.
+		undo := newJob(j.Session, j.env, &plan.Plan{Rules: j.plan.Rules, Rendering: &object.Rendering{}, Dropped: steps}, 0)
+		undo.api, doomed = j.api, undo.dropped
+		err = undo.removeAll(ctx, doomed)
 	}
-	if err == nil {
-		err = r.removeAll(ctx, undo, undo.dropped)
-	}
-	for _, s := range filter(undo.dropped, func(s *step) bool { return s.Action == release.ActionKeep }) {
-		r.warn(ctx, p, "%s was created by the failed run, and is kept: %s", s.Ref, s.Reason)
+	for _, t := range plan.Filter(doomed, func(t *task) bool { return t.Action == release.ActionKeep }) {
+		j.Warn(ctx, "%s was created by the failed run, and is kept: %s", t.Ref, t.Reason)
 	}
 	return err
 }
 
 // rollBack returns to the last good revision under the same lock, so that nobody gets in between.
-func (r *run) rollBack(ctx context.Context, failed *plan) error {
-	settings := *r.Settings
-	// The way back must not be refused, nor asked about again.
-	settings.Atomic, settings.CleanupOnFailure, settings.Preflight, settings.Diff, settings.SkipCRDs = false, false, false, false, false
-	settings.Approve, settings.PlanDigest, settings.BeforeWrite = nil, "", nil
-	settings.Description, settings.Labels, settings.Annotations = "", nil, nil
-	back := &run{
-		Engine: r.Engine, Reporter: r.Reporter, rules: rules{identity: r.identity, Settings: &settings}, lock: r.lock, recreated: refSet{},
-		choose: func(state record.Release) (Target, error) {
-			return Target{Operation: release.OperationRollback, Stored: state.Installed(), Undo: true}, nil
-		},
+// The way back must not be refused, nor asked about again.
+func (r *run) rollBack(ctx context.Context) error {
+	recreated := object.Set{}
+	for _, t := range r.job.wanted {
+		recreated[t.Ref] = t.Action == release.ActionRecreate
 	}
-	for _, s := range failed.wanted {
-		back.recreated[s.Ref] = s.Action == release.ActionRecreate
+	back := &run{Session: r.Session, env: r.env, planning: r.planning, executing: opt.Executing{MaxHistory: r.executing.MaxHistory}}
+	back.planning.Preflight, back.planning.Diff, back.planning.SkipCRDs = false, false, false
+	back.planning.Metadata = opt.Metadata{Owner: r.planning.Owner, OverwriteOwner: r.planning.OverwriteOwner}
+	back.choose = func(state record.Release) (plan.Target, error) {
+		return plan.Target{Operation: release.OperationRollback, Stored: state.Installed(), Undo: true, Recreated: recreated}, nil
 	}
-	if err := back.discover(ctx); err != nil {
+	lock := r.job.journal.lock
+	if err := back.prepareAgain(ctx, lock); err != nil {
 		return err
 	}
-	_, err := back.locked(ctx, nil)
-	return err
+	back.job.approved = true
+	back.job.announce(ctx)
+	return back.carryOut(ctx, lock)
 }

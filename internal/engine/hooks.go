@@ -8,40 +8,37 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
 )
 
-// hooksOf returns the steps of the operation's "pre-" or "post-" hooks, in order.
-func (p *plan) hooksOf(when string, newStep func(*object) *step) (steps []*step) {
-	phase := manifest.Phase(when + string(p.Operation))
-	for _, h := range p.hooks {
-		if slices.Contains(h.hook.Phases, phase) {
-			s := newStep(h)
-			s.Phase = phase
-			steps = append(steps, s)
-		}
+func (j *job) neededBy(hooks []*task) sets.Set[kube.Ref] {
+	var objects []*object.Object
+	for _, h := range hooks {
+		objects = append(objects, h.Want)
 	}
-	slices.SortStableFunc(steps, func(a, b *step) int { return cmp.Compare(a.want.hook.Weight, b.want.hook.Weight) })
-	return steps
+	return j.plan.Rendering.NeededBy(objects)
 }
 
 // runHooks runs one phase. Hooks that succeeded are deleted only at its end, since later ones may need them.
-func (r *run) runHooks(ctx context.Context, p *plan, hooks []*step) error {
-	var failure error
-	var spent []*step
-	for _, s := range hooks {
-		r.Emit(ctx, release.Event{Type: release.EventHookStarted, Ref: s.Ref, Message: string(s.Phase)})
-		failure = s.fail(errors.Wrapf(r.runHook(ctx, p, s), "%s hook", s.Phase))
-		r.Emit(ctx, release.Event{Type: release.EventHookFinished, Ref: s.Ref, Message: string(s.Phase), Err: failure})
+func (j *job) runHooks(ctx context.Context, hooks []*task) (failure error) {
+	var spent []*task
+	for _, t := range hooks {
+		j.Emit(ctx, release.Event{Type: release.EventHookStarted, Ref: t.Ref, Message: string(t.Phase)})
+		failure = t.Fail(errors.Wrapf(j.runHook(ctx, t), "%s hook", t.Phase))
+		j.Emit(ctx, release.Event{Type: release.EventHookFinished, Ref: t.Ref, Message: string(t.Phase), Err: failure})
 		policy := manifest.DeleteOnSuccess
 		if failure != nil {
 			policy = manifest.DeleteOnFailure
 		}
-		if slices.Contains(s.want.hook.Delete, policy) && p.twinOf(s) == nil && s.attempted {
-			spent = append(spent, s)
+		if slices.Contains(t.Want.Hook.Delete, policy) && j.twinOf(t) == nil && t.attempted {
+			spent = append(spent, t)
 		}
 		if failure != nil {
 			break
@@ -49,69 +46,68 @@ func (r *run) runHooks(ctx context.Context, p *plan, hooks []*step) error {
 	}
 	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) { // a hook that timed out has failed too
 		var cancel context.CancelFunc
-		ctx, cancel = r.lock.Finishing(ctx)
+		ctx, cancel = j.journal.lock.Finishing(ctx)
 		defer cancel()
 	}
 	if ctx.Err() != nil {
 		return cmp.Or(failure, context.Cause(ctx))
 	}
-	return stderrors.Join(failure, Each(ctx, r.Engine, spent, func(s *step) error {
-		spared, err := r.remove(ctx, s)
+	return stderrors.Join(failure, j.each(ctx, spent, func(t *task) error {
+		spared, err := j.remove(ctx, t)
 		if err == nil && spared == "" {
-			s.live = nil
+			t.Live = nil
 		}
-		return s.fail(err)
+		return err
 	}))
 }
 
 // twinOf returns the wanted object that has the same identity as a hook. Charts do that to have it early.
-func (p *plan) twinOf(hook *step) *step {
-	if twin := p.steps[hook.Ref]; twin != nil && twin.want != nil {
+func (j *job) twinOf(hook *task) *task {
+	if twin := j.byRef[hook.Ref]; twin != nil && twin.Want != nil {
 		return twin
 	}
 	return nil
 }
 
-func (r *run) runHook(ctx context.Context, p *plan, s *step) error {
-	if err := r.awaitKind(ctx, s); err != nil {
+func (j *job) runHook(ctx context.Context, t *task) error {
+	if err := j.awaitKind(ctx, t); err != nil {
 		return err
 	}
-	if err := r.recheck(ctx, s); err != nil {
+	if err := j.recheck(ctx, t); err != nil {
 		return err
 	}
-	twin := p.twinOf(s)
+	twin := j.twinOf(t)
 	// What an earlier run left is replaced. What may not be deleted is applied over.
-	if action := s.Action; usable(s.live) && twin == nil && !s.want.createOnly && (action != release.ActionAdopt || is(s.Ref, kindJob, kindPod)) {
-		if s.Action = release.ActionRecreate; r.spare(s) == "" {
-			if err := r.clearAway(ctx, s); err != nil {
+	if action := t.Action; object.Usable(t.Live) && twin == nil && !t.Want.CreateOnly && (action != release.ActionAdopt || t.Is(object.Job, object.Pod)) {
+		if t.Action = release.ActionRecreate; j.plan.Spare(&t.Step) == "" {
+			if err := j.clearAway(ctx, t); err != nil {
 				return err
 			}
 		}
-		s.Action = action
+		t.Action = action
 	}
-	if err := r.pastOwnWebhooks(ctx, p, []*step{s}, func(s *step) error { return r.apply(ctx, p, s) }); err != nil {
-		var named *release.ObjectError
-		if errors.As(err, &named) && named.Ref == s.Ref {
+	if err := j.pastOwnWebhooks(ctx, []*task{t}, func(t *task) error { return j.apply(ctx, t) }); err != nil {
+		if named := (*release.ObjectError)(nil); errors.As(err, &named) && named.Ref == t.Ref {
 			return named.Err // the caller names the hook
 		}
 		return err
 	}
 	if twin != nil && !twin.done {
-		if twin.live = s.live; twin.Action == release.ActionUnchanged {
-			twin.set(release.ActionUpdate, "a hook of the same name has changed it")
+		if twin.Live = t.Live; twin.Action == release.ActionUnchanged {
+			twin.Set(release.ActionUpdate, "a hook of the same name has changed it")
 		}
 	}
-	if !is(s.Ref, kindJob, kindPod, kindCRD) {
+	if !t.Is(object.Job, object.Pod, object.CRD) {
 		return nil
 	}
-	return r.ready(ctx, p, []*step{s}, wait.WithCompletion(true))
+	return j.ready(ctx, []*task{t}, wait.WithCompletion(true))
 }
 
 // rescueBy returns the option by which a wait runs a chart's post-install hooks for pods that are stuck, and takes them
 // out of post. Helm does not wait by default, so a chart's pods may need what those hooks do.
-func (r *run) rescueBy(p *plan, post *[]*step) wait.Option {
-	early := func(s *step) bool { return s.Phase == manifest.PostInstall && s.want.hook.SelfContained }
-	hooks := filter(*post, early)
+func (j *job) rescueBy(post *[]*task) wait.Option {
+	early := func(t *task) bool { return t.Phase == manifest.PostInstall && t.Want.Hook.SelfContained }
+	hooks := plan.Filter(*post, early)
 	if len(hooks) == 0 {
 		return nil
 	}
@@ -120,8 +116,8 @@ func (r *run) rescueBy(p *plan, post *[]*step) wait.Option {
 		for i, s := range stuck {
 			names[i] = s.Ref.String()
 		}
-		r.warn(ctx, p, "the chart's post-install hooks run before the release is ready, since they may be what it is stuck on: %s", strings.Join(names, ", "))
-		*post = filter(*post, func(s *step) bool { return !early(s) })
-		return r.runHooks(ctx, p, hooks)
+		j.Warn(ctx, "the chart's post-install hooks run before the release is ready, since they may be what it is stuck on: %s", strings.Join(names, ", "))
+		*post = plan.Filter(*post, func(t *task) bool { return !early(t) })
+		return j.runHooks(ctx, hooks)
 	})
 }

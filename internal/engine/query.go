@@ -6,12 +6,13 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pkg/errors"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/mask"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
@@ -19,31 +20,17 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-// NotFound returns the error for a release that has no record.
-func NotFound(key release.Key) error {
-	return Tag(release.ErrNotFound, errors.Errorf("there is no release %s in namespace %s", key.Name, key.Namespace))
-}
-
-// NoRevision returns the error for a revision that is not in the history.
-func NoRevision(key release.Key, state record.Release, number int) error {
-	var kept []int
-	for _, rev := range state.Revisions {
-		kept = append(kept, rev.Number)
-	}
-	return Tag(release.ErrNotFound, errors.Errorf("release %s has no revision %d: its history holds %v", key, number, kept))
-}
-
-// reading bounds a query by the client's timeout, and gives up sooner on a cluster that has never answered.
-func (e *Engine) reading(ctx context.Context, query func(context.Context) error) error {
-	if err := CheckSettings(&e.settings); err != nil {
+// Reading bounds a query by the client's timeout, and gives up sooner on a cluster that has never answered.
+func (e *Engine) Reading(ctx context.Context, query func(context.Context) error) error {
+	if err := e.Defaults.Check(); err != nil {
 		return err
 	}
-	ctx, cancel := WithTimeout(ctx, e.settings.Timeout)
+	ctx, cancel := apiserver.WithTimeout(ctx, e.Defaults.Timeout)
 	defer cancel()
 	if !e.recordsInCluster || e.contacted.Load() {
 		return query(ctx)
 	}
-	if _, err := e.cluster.Discover(ctx); err != nil {
+	if _, err := e.API.Cluster.Discover(ctx); err != nil {
 		return err
 	}
 	e.contacted.Store(true)
@@ -51,13 +38,13 @@ func (e *Engine) reading(ctx context.Context, query func(context.Context) error)
 }
 
 func (e *Engine) view(ctx context.Context, key release.Key, read func(context.Context, *record.Head[record.Release]) error) error {
-	if err := CheckKey(record.KindRelease, key); err != nil {
+	if err := record.CheckKey(record.KindRelease, key); err != nil {
 		return err
 	}
-	return e.reading(ctx, func(ctx context.Context) error {
+	return e.Reading(ctx, func(ctx context.Context) error {
 		return e.Releases().View(ctx, key, func(head *record.Head[record.Release]) error {
 			if head.State.Newest() == nil {
-				return NotFound(key)
+				return errs.NoRelease(key)
 			}
 			return read(ctx, head)
 		})
@@ -69,7 +56,7 @@ func (e *Engine) Get(ctx context.Context, key release.Key, number int) (rel *rel
 	err = e.view(ctx, key, func(ctx context.Context, head *record.Head[record.Release]) (err error) {
 		rev := head.State.Revision(cmp.Or(number, head.State.Newest().Number))
 		if rev == nil {
-			return NoRevision(key, head.State, number)
+			return head.State.NoRevision(key, number)
 		}
 		rel, err = record.ReadRevision(ctx, e.Releases(), key, rev)
 		return err
@@ -88,10 +75,10 @@ func (e *Engine) Get(ctx context.Context, key release.Key, number int) (rel *rel
 }
 
 func dropOwnerLabels(o manifest.Object) {
-	own := at(o.Object, "metadata", "labels")
+	own := fields.Map(o.Object, "metadata", "labels")
 	delete(own, release.LabelName)
 	if delete(own, release.LabelNamespace); len(own) == 0 {
-		delete(at(o.Object, "metadata"), "labels")
+		delete(fields.Map(o.Object, "metadata"), "labels")
 	}
 }
 
@@ -110,15 +97,15 @@ func (e *Engine) History(ctx context.Context, key release.Key) (history []releas
 func (e *Engine) List(ctx context.Context, q release.Query) ([]release.Summary, error) {
 	selector, err := labels.Parse(q.LabelSelector)
 	if err != nil {
-		return nil, Invalid("the selector %q: %v", q.LabelSelector, err)
+		return nil, errs.Invalid("the selector %q: %v", q.LabelSelector, err)
 	}
 	if q.Namespace != "" {
-		if err := CheckKey(record.KindRelease, release.Key{Namespace: q.Namespace, Name: "list"}); err != nil {
-			return nil, Invalid("%q is not a valid namespace", q.Namespace)
+		if err := record.CheckKey(record.KindRelease, release.Key{Namespace: q.Namespace, Name: "list"}); err != nil {
+			return nil, errs.Invalid("%q is not a valid namespace", q.Namespace)
 		}
 	}
 	found := []release.Summary{}
-	err = e.reading(ctx, func(ctx context.Context) error {
+	err = e.Reading(ctx, func(ctx context.Context) error {
 		heads, err := e.Releases().Heads(ctx, q.Namespace)
 		for _, head := range heads {
 			s := head.State.Newest().Summary(head.Key)
@@ -137,7 +124,6 @@ func (e *Engine) List(ctx context.Context, q release.Query) ([]release.Summary, 
 
 // Status returns the state of each object that the release has, or that its last attempts meant it to have.
 func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.Status, err error) {
-	reporter := NewReporter(key, "", &e.settings)
 	err = e.view(ctx, key, func(ctx context.Context, head *record.Head[record.Release]) error {
 		inv, err := record.ReadInventory(ctx, e.Releases(), head)
 		if err != nil {
@@ -145,23 +131,17 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 		}
 		maps.DeleteFunc(inv.Entries, func(_ kube.Ref, entry record.Entry) bool { return entry.Hook || entry.Home })
 		refs := slices.SortedFunc(maps.Keys(inv.Entries), kube.Ref.Compare)
-		if statuses, err = wait.New(e.cluster, e.settings.WaitOptions...).Status(ctx, wait.Ref(refs...)); err != nil {
+		if statuses, err = wait.New(e.API.Cluster, e.Defaults.WaitOptions...).Status(ctx, wait.Ref(refs...)); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(statuses, func(s wait.Status) bool { return len(s.Causes) > 0 }) {
 			return nil
 		}
 		// A pod's log may hold the release's Secrets.
-		_ = Each(ctx, e, slices.DeleteFunc(refs, func(ref kube.Ref) bool { return !is(ref, kindSecret) }), func(ref kube.Ref) error {
-			secret, err := Call(ctx, e, func() (*unstructured.Unstructured, error) {
-				return e.cluster.Dynamic().Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-			})
-			if err == nil { // otherwise it is absent, since the statuses could be read
-				reporter.Mask.Learn(func() tree { return secret.Object })
-			}
-			return err
-		})
-		_ = reporter.Mask.Error(&wait.Error{Statuses: statuses})
+		api := e.API
+		api.Mask = &mask.Masker{}
+		api.LearnSecrets(ctx, refs)
+		statuses = api.Mask.Statuses(statuses)
 		return context.Cause(ctx)
 	})
 	return statuses, err
@@ -169,16 +149,16 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 
 // Drift compares the cluster with the deployed revision.
 func (e *Engine) Drift(ctx context.Context, key release.Key) (*release.Plan, error) {
-	s := e.settings
+	s := e.Defaults
 	s.DryRun, s.Preflight, s.Adoption, s.OverwriteOwner, s.Events, s.Logger = true, false, release.AdoptAll, true, nil, nil
-	res, err := e.Run(ctx, Request{Key: key, Operation: "drift", Settings: s, Choose: func(state record.Release) (Target, error) {
+	res, err := e.Run(ctx, Request{Key: key, Operation: "drift", Settings: s, Choose: func(state record.Release) (plan.Target, error) {
 		switch {
 		case state.Newest() == nil:
-			return Target{}, NotFound(key)
+			return plan.Target{}, errs.NoRelease(key)
 		case state.Installed() == nil:
-			return Target{}, Tag(release.ErrNotFound, errors.New("no revision is deployed to compare with"))
+			return plan.Target{}, errs.New(release.ErrNotFound, "no revision is deployed to compare with")
 		}
-		return Target{Stored: state.Installed(), Observe: true}, nil
+		return plan.Target{Stored: state.Installed(), Observe: true}, nil
 	}})
 	if res == nil {
 		return nil, err

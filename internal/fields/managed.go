@@ -22,14 +22,6 @@ func Applied(entries []Entry, manager string) *Entry {
 	return nil
 }
 
-// Find returns the manager's first entry for the object itself, or nil.
-func Find(entries []Entry, manager string) *Entry {
-	if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Manager == manager && e.Subresource == "" }); i >= 0 {
-		return &entries[i]
-	}
-	return nil
-}
-
 // Raw returns the entry's fields as JSON, or nil.
 func Raw(e *Entry) []byte {
 	if e == nil || e.FieldsV1 == nil {
@@ -88,6 +80,9 @@ func Move(entries []Entry, to, apiVersion string, take func(*Entry) *fieldpath.S
 	}
 	return append(out, with(target, gained))
 }
+
+// Holding returns an entry of no manager with these fields.
+func Holding(set *fieldpath.Set) Entry { return with(Entry{}, set) }
 
 func with(e Entry, set *fieldpath.Set) Entry {
 	raw, _ := set.ToJSON() // a set that was parsed can be written

@@ -8,11 +8,6 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf8"
-
-	"github.com/pkg/errors"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/davit/davit/wait"
 )
 
 const (
@@ -90,6 +85,32 @@ func (m *Masker) addForm(form string) {
 	}
 }
 
+// Value returns a copy of a decoded value with every known value hidden. It goes before an encoding, which could fold
+// or escape a value.
+func (m *Masker) Value(value any) any {
+	switch v := value.(type) {
+	case string:
+		return m.Text(v)
+	case []any:
+		return mapped(v, m.Value)
+	case map[string]any:
+		out := make(map[string]any, len(v))
+		for key := range v {
+			out[key] = m.Value(v[key])
+		}
+		return out
+	}
+	return value
+}
+
+func mapped[T any](all []T, f func(T) T) []T {
+	out := slices.Clone(all)
+	for i := range out {
+		out[i] = f(out[i])
+	}
+	return out
+}
+
 // Text returns s with every known value hidden.
 func (m *Masker) Text(s string) string {
 	if len(s) < indexed {
@@ -112,50 +133,4 @@ func (m *Masker) Text(s string) string {
 		}
 	}
 	return out.String() + s[shown:]
-}
-
-// Error hides known values in what the server and the pods said within err, in place, so that the errors
-// which a caller can unwrap are clean too. davit's own words, such as the names of objects, stay readable.
-func (m *Masker) Error(err error) error {
-	switch e := err.(type) { //nolint:errorlint // a walk over the whole tree
-	case *apierrors.StatusError:
-		m.set(&e.ErrStatus.Message)
-		if e.ErrStatus.Details != nil {
-			for i := range e.ErrStatus.Details.Causes {
-				m.set(&e.ErrStatus.Details.Causes[i].Message)
-			}
-		}
-	case *wait.Error:
-		for i := range e.Statuses {
-			m.status(&e.Statuses[i])
-		}
-		_ = m.Error(e.Err)
-	case interface{ Unwrap() []error }:
-		for _, inner := range e.Unwrap() {
-			_ = m.Error(inner)
-		}
-	case interface{ Unwrap() error }:
-		_ = m.Error(errors.Unwrap(err))
-	}
-	return err
-}
-
-func (m *Masker) status(s *wait.Status) {
-	m.set(&s.Message)
-	for i := range s.Causes {
-		c := &s.Causes[i]
-		m.set(&c.Message)
-		for _, lines := range [][]string{c.Events, c.Log} {
-			for j := range lines {
-				m.set(&lines[j])
-			}
-		}
-	}
-}
-
-// set writes only on a change, so that masking an error again does not race with those who read it.
-func (m *Masker) set(s *string) {
-	if masked := m.Text(*s); masked != *s {
-		*s = masked
-	}
 }

@@ -1,11 +1,20 @@
 package mask
 
 import (
+	"context"
 	"encoding/base64"
+	stderrors "errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
 )
 
 func TestEveryFormOfAValueIsHidden(t *testing.T) {
@@ -21,4 +30,30 @@ func TestEveryFormOfAValueIsHidden(t *testing.T) {
 	} {
 		assert.Equal(t, want, m.Text(text))
 	}
+}
+
+func TestMaskingLeavesTheErrorAsItWas(t *testing.T) {
+	var m Masker
+	m.Learn(func() map[string]any {
+		return map[string]any{"data": map[string]any{"a": base64.StdEncoding.EncodeToString([]byte("hunter2"))}}
+	})
+	refused := apierrors.NewBadRequest("refused hunter2")
+	unready := &wait.Error{Err: wait.ErrFailed, Statuses: []wait.Status{{Causes: []wait.Cause{{Log: []string{"hunter2"}}}}}}
+	original := fmt.Errorf("cached text: %w", &release.RollbackError{
+		Err: &release.ObjectError{Err: errs.Tag(release.ErrInvalid, refused)}, RollbackErr: stderrors.Join(unready, context.Canceled),
+	})
+	masked := m.Error(original)
+
+	assert.Equal(t, strings.ReplaceAll(original.Error(), "hunter2", Hidden), masked.Error())
+	assert.Equal(t, "refused hunter2", refused.Error())
+	assert.Equal(t, "hunter2", unready.Statuses[0].Causes[0].Log[0])
+	for _, kind := range []error{release.ErrInvalid, wait.ErrFailed, context.Canceled} {
+		assert.ErrorIs(t, masked, kind)
+	}
+	require.ErrorAs(t, masked, &refused)
+	require.ErrorAs(t, masked, &unready)
+	assert.Equal(t, "refused ***", refused.Error())
+	assert.Equal(t, Hidden, unready.Statuses[0].Causes[0].Log[0])
+	assert.Len(t, release.ObjectErrors(masked), 1)
+	assert.Same(t, masked, m.Error(masked))
 }

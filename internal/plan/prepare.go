@@ -1,0 +1,220 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	stderrors "errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// Env is all that planning can reach.
+type Env struct {
+	// API has made its discovery, and has a mask.
+	API   apiserver.Client
+	Store record.Store[record.Release]
+}
+
+// Target is what a run is to bring about.
+type Target struct {
+	Operation release.Operation
+	// The wanted objects are those of Stored if that is set, and otherwise of Source.
+	// An uninstall wants none, and takes only its hooks from Stored.
+	Source manifest.Source
+	Stored *record.Revision
+	// ValuesOf is the revision whose values the call's are laid over.
+	ValuesOf *record.Revision
+	// MustMatch refuses the run unless it wants what this revision has.
+	MustMatch *record.Revision
+	// Undo marks a rollback to the previous revision.
+	Undo bool
+	// Observe only compares the cluster with Stored.
+	Observe bool
+	// Recreated are the objects that the run being undone has recreated, and that may be recreated again.
+	Recreated object.Set
+}
+
+// draft is a plan in the making.
+type draft struct {
+	Plan
+	target                     Target
+	wanted, dropped, pre, post []*step
+	// byRef has the wanted and the dropped.
+	byRef map[kube.Ref]*step
+	mu    sync.Mutex // for the warnings
+}
+
+// step is a Step in the making. Only one goroutine at a time changes it.
+type step struct {
+	Step
+	// whole is the entire live object, while a rule needs it.
+	whole fields.Tree
+	// probed says that the apply has had its dry run, whose failure is in verdict.
+	probed  bool
+	verdict error
+}
+
+// Prepare works out a run. Once every object has an action it returns a plan, with or without an error, and the error
+// has all that is wrong. Reading and verifying each get the whole timeout.
+func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], target Target, options opt.Planning, timeout time.Duration) (*Plan, error) {
+	env.API = env.API.DryRun()
+	reading, cancel := apiserver.WithTimeout(ctx, timeout)
+	defer cancel()
+	d := &draft{target: target, byRef: map[kube.Ref]*step{}}
+	d.Rules, d.Operation, d.State = NewRules(head, options), target.Operation, head.State
+	if current := d.State.Current(); current != nil && !options.MayChange(current.Owner) {
+		return nil, errs.New(release.ErrOwnership, "the release is held by %q: run as that owner, or overwrite the owner", current.Owner)
+	}
+	live, err := d.renderAndObserve(reading, env, head)
+	if err == nil {
+		err = d.describe()
+	}
+	if err == nil {
+		d.list(env.API)
+		err = d.observeRest(reading, env.API, live)
+	}
+	if err != nil {
+		return nil, err
+	}
+	j := newJudge(env, d)
+	refusals := stderrors.Join(d.decide(), j.inspect(reading))
+	if refusals == nil || reading.Err() == nil {
+		verifying, cancel := apiserver.WithTimeout(ctx, timeout)
+		defer cancel()
+		refusals = stderrors.Join(refusals, j.verify(verifying, release.ObjectErrors(refusals)))
+	}
+	return d.finish(), refusals
+}
+
+// renderAndObserve renders while it reads the inventory and the recorded objects: the one needs the processor,
+// the other the network.
+func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head[record.Release]) (*apiserver.Observation, error) {
+	g, ctx := parallel.WithContext(ctx)
+	var damage error
+	inventory := sync.OnceValues(func() (inv record.Inventory, err error) {
+		inv, damage, err = env.ReadInventory(ctx, head)
+		return inv, err
+	})
+	g.Go(func() (err error) {
+		d.Rendering, err = env.render(ctx, head, d.target, d.Planning, inventory)
+		return err
+	})
+	live := env.API.Observe()
+	g.Go(func() (err error) {
+		if d.Inventory, err = inventory(); err != nil {
+			return err
+		}
+		recorded := apiserver.Sought{}
+		for ref, e := range d.Inventory.Entries {
+			if !e.Home && !e.Hook {
+				recorded[ref] = e.Version
+			}
+		}
+		return live.Labelled(ctx, recorded, labels.Set{release.LabelName: d.Key.Name, release.LabelNamespace: d.Key.Namespace}.String())
+	})
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	if damage != nil {
+		d.Scope = Refresh
+		d.warn("%v; it is rebuilt from the stored revisions", damage)
+	}
+	return live, nil
+}
+
+// list makes a step of each wanted object, each hook that will run, and each recorded object that is dropped.
+func (d *draft) list(api apiserver.Client) {
+	declared := object.Set{}
+	if !d.Uninstalls() {
+		for _, o := range d.Rendering.Objects {
+			d.byRef[o.Ref] = d.stepFor(o)
+			d.wanted = append(d.wanted, d.byRef[o.Ref])
+		}
+		for _, h := range d.Rendering.Hooks {
+			declared[h.Ref] = true
+		}
+	}
+	d.listHooks()
+	for _, ref := range slices.SortedFunc(maps.Keys(d.Inventory.Entries), kube.Ref.Compare) {
+		stays := declared[ref] || d.Inventory.Entries[ref].Home || (d.SkipCRDs && object.Is(ref, object.CRD))
+		if d.byRef[ref] == nil && (!stays || d.Uninstalls()) {
+			d.drop(api, ref)
+		}
+	}
+	slices.SortStableFunc(d.dropped, func(a, b *step) int { return cmp.Compare(a.Rank(), b.Rank()) })
+}
+
+func (d *draft) stepFor(o *object.Object) *step {
+	s := &step{Step: Step{Resource: o.Resource, Want: o, Entry: d.Inventory.Entries[o.Ref]}}
+	s.Ref, s.MayRecreate = o.Ref, d.target.Recreated[o.Ref]
+	return s
+}
+
+func (d *draft) drop(api apiserver.Client, ref kube.Ref) {
+	s := &step{Step: Step{Change: release.Change{Ref: ref}, Entry: d.Inventory.Entries[ref]}}
+	var err error
+	if s.Resource, err = api.Served(ref.GroupKind(), s.Version()); err != nil && !errors.Is(err, kube.ErrNotServed) && !d.Uninstalls() {
+		d.warn("%s is left for a later run to prune: %v", ref, err)
+		return
+	}
+	d.byRef[ref], d.dropped = s, append(d.dropped, s)
+}
+
+// observeRest reads what is still unknown: new objects, and those that are gone or lost their labels.
+func (d *draft) observeRest(ctx context.Context, api apiserver.Client, live *apiserver.Observation) error {
+	need := apiserver.Sought{}
+	for _, s := range d.all() {
+		// An object of a kind that nothing defines yet is looked for when it is applied.
+		if s.Want == nil || s.Resource.Resource != "" {
+			need[s.Ref] = s.Version()
+		}
+	}
+	if err := live.Settle(ctx, need); err != nil {
+		return err
+	}
+	for _, s := range d.all() {
+		s.Live = live.Objects[s.Ref]
+	}
+	return d.findHome(ctx, api)
+}
+
+func (d *draft) finish() *Plan {
+	steps := func(all []*step) []Step {
+		out := make([]Step, len(all))
+		for i, s := range all {
+			out[i] = s.Step
+		}
+		return out
+	}
+	p := d.Plan
+	p.Wanted, p.Dropped, p.Pre, p.Post = steps(d.wanted), steps(d.dropped), steps(d.pre), steps(d.post)
+	p.Warnings, p.Digest = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Warnings, p.Rendering.Warnings)))), p.digest()
+	return &p
+}
+
+func (d *draft) changes() []*step { return slices.Concat(d.wanted, d.dropped) }
+
+func (d *draft) all() []*step { return slices.Concat(d.wanted, d.dropped, d.pre, d.post) }
+
+func (d *draft) warn(format string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.Warnings = append(d.Warnings, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,122 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/manifest"
+	"github.com/davit/davit/release"
+)
+
+// render produces the objects that the target wants. inventory blocks until the inventory has been read.
+func (e Env) render(ctx context.Context, head *record.Head[record.Release], target Target, options opt.Planning, inventory func() (record.Inventory, error)) (*object.Rendering, error) {
+	renderer, stored := object.Renderer{Key: head.Key, APIs: e.API.APIs, SkipCRDs: options.SkipCRDs}, target.Stored
+	switch uninstall := target.Operation == release.OperationUninstall; {
+	case uninstall && (stored == nil || !stored.HasHooks || !options.Hooks || options.KeepObjects):
+		return &object.Rendering{}, nil
+	case stored != nil:
+		out, err := e.renderStored(ctx, renderer, stored)
+		if uninstall && errors.Is(err, release.ErrDamaged) {
+			return &object.Rendering{Warnings: []string{"no uninstall hook runs: " + err.Error()}}, nil
+		}
+		return out, err
+	}
+	in, err := e.input(ctx, head, target, options.Values, inventory)
+	if err != nil {
+		return nil, err
+	}
+	bundle, err := manifest.Render(ctx, target.Source, in)
+	if errors.Is(err, manifest.ErrNoValues) && len(options.Values) == 0 { // reused values are dropped for such a source
+		in.Values = nil
+		bundle, err = manifest.Render(ctx, target.Source, in)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(bundle.Stages) == 0 && len(bundle.Hooks) == 0 {
+		return nil, errs.Invalid("the source renders no object: check its path and values, or uninstall the release to remove everything")
+	}
+	bundle.Info.FromHelm = in.FromHelm
+	return e.learn(renderer.Render(ctx, bundle, in.Values))
+}
+
+func (e Env) renderStored(ctx context.Context, renderer object.Renderer, rev *record.Revision) (*object.Rendering, error) {
+	rel, err := record.ReadRevision(ctx, e.Store, renderer.Key, rev)
+	if err != nil {
+		return nil, err
+	}
+	return e.learn(renderer.RenderStored(ctx, rel))
+}
+
+// learn passes a rendering on, and has the values of its Secrets masked.
+func (e Env) learn(r *object.Rendering, err error) (*object.Rendering, error) {
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range r.All() {
+		if object.Is(o.Ref, object.Secret) {
+			e.API.Mask.Learn(o.Tree)
+		}
+	}
+	return r, nil
+}
+
+func (e Env) input(ctx context.Context, head *record.Head[record.Release], target Target, values manifest.Values, inventory func() (record.Inventory, error)) (in manifest.Input, err error) {
+	in = manifest.Input{
+		Name: head.Key.Name, Namespace: head.Key.Namespace, Revision: nextNumber(head.State), IsUpgrade: target.Operation == release.OperationUpgrade,
+		Values: values, ServerVersion: e.API.APIs.Version.GitVersion, Cluster: e.API.Cluster,
+	}
+	if target.MustMatch != nil {
+		in.Revision = target.MustMatch.Number
+	}
+	for _, r := range e.API.APIs.Resources {
+		in.APIVersions = append(in.APIVersions, r.GroupVersion().String(), r.GroupVersion().String()+"/"+r.Kind)
+	}
+	in.APIVersions = slices.Compact(slices.Sorted(slices.Values(in.APIVersions)))
+	if target.ValuesOf != nil && target.ValuesOf.HasValues {
+		last, err := e.storedValues(ctx, head.Key, target.ValuesOf, inventory)
+		if err != nil {
+			return in, errors.Wrap(err, "reading the values to reuse (give the values again, or reset them)")
+		}
+		in.Values = manifest.MergeValues(last, values)
+	}
+	in.FromHelm, err = e.fromHelm(ctx, head, cmp.Or(target.ValuesOf, head.State.Current()))
+	return in, err
+}
+
+func (e Env) storedValues(ctx context.Context, key release.Key, rev *record.Revision, inventory func() (record.Inventory, error)) (manifest.Values, error) {
+	if inv, err := inventory(); err == nil && inv.ValuesOf == rev.Number && len(inv.Values) > 0 {
+		return record.DecodeValues(inv.Values, inv.ValueTypes)
+	}
+	rel, err := record.ReadRevision(ctx, e.Store, key, rev)
+	if err != nil {
+		return nil, err
+	}
+	return rel.Values, nil
+}
+
+// fromHelm reports whether Helm rendered rev, which may be nil, or the revision that it descends from.
+func (e Env) fromHelm(ctx context.Context, head *record.Head[record.Release], rev *record.Revision) (bool, error) {
+	if rev == nil {
+		return false, nil
+	}
+	var imported int
+	_, _ = fmt.Sscanf(head.State.Imported, "%d@", &imported)
+	if rev.Source.FromHelm || cmp.Or(rev.RolledBackTo, rev.Number) > imported {
+		return rev.Source.FromHelm, nil
+	}
+	// A release that was copied from other storage has been imported too.
+	rel, err := record.ReadRevision(ctx, e.Store, head.Key, rev)
+	if errors.Is(err, release.ErrDamaged) {
+		return true, nil // the likelier origin, and damage must not stop the upgrade that mends it
+	}
+	return err == nil && slices.ContainsFunc(rel.Objects(), func(o manifest.Object) bool { return object.HelmRelease(o).Name != "" }), err
+}

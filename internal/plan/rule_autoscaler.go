@@ -1,0 +1,71 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// autoscaled returns the targets of the release's autoscalers and of others beside the modified objects.
+func (j *judge) autoscaled(ctx context.Context, modified []*step) (object.Set, error) {
+	found, namespaces := object.Set{}, map[string][]*step{}
+	for _, s := range Filter(modified, scalable) {
+		namespaces[s.Ref.Namespace] = append(namespaces[s.Ref.Namespace], s)
+	}
+	var mu sync.Mutex
+	add := func(ref kube.Ref) {
+		mu.Lock()
+		defer mu.Unlock()
+		found[ref] = true
+	}
+	for _, s := range j.wanted {
+		if s.Is(object.Autoscaler) && namespaces[s.Ref.Namespace] != nil {
+			add(scaleTarget(s.Ref.Namespace, s.Want.Tree()))
+		}
+	}
+	resource, err := j.api.Served(schema.GroupKind{Group: "autoscaling", Kind: object.Autoscaler}, "")
+	if errors.Is(err, kube.ErrNotServed) || len(namespaces) == 0 {
+		return found, nil
+	}
+	return found, cmp.Or(err, parallel.Each(ctx, j.api.Limit(), slices.Sorted(maps.Keys(namespaces)), func(namespace string) error {
+		err := j.api.Each(ctx, resource, namespace, func(autoscaler *unstructured.Unstructured) {
+			// The release's own count as they are wanted, or not at all if they are deleted.
+			if s := j.byRef[kube.RefOf(autoscaler)]; s == nil || s.Action == release.ActionKeep {
+				add(scaleTarget(namespace, autoscaler.Object))
+			}
+		})
+		if !apierrors.IsForbidden(err) {
+			return errors.Wrap(err, "listing autoscalers")
+		}
+		for _, s := range namespaces[namespace] { // go by who scaled them last
+			if slices.ContainsFunc(s.Live.ManagedFields, func(e fields.Entry) bool { return e.Subresource == "scale" && e.Manager == "kube-controller-manager" }) {
+				add(s.Ref)
+			}
+		}
+		return nil
+	}))
+}
+
+func scalable(s *step) bool {
+	tier := object.TierOf(s.Ref)
+	return s.Ref.Namespace != "" && (tier == object.TierWorkloads || tier == object.TierCustom) && (s.Want.Has(`"replicas":`) ||
+		slices.ContainsFunc(s.Live.ManagedFields, func(e fields.Entry) bool { return e.Subresource != "status" && fields.Mentions(&e, "replicas") }))
+}
+
+func scaleTarget(namespace string, autoscaler fields.Tree) kube.Ref {
+	target := fields.Strings(autoscaler, "spec", "scaleTargetRef")
+	return kube.Ref{Group: schema.FromAPIVersionAndKind(target["apiVersion"], "").Group, Kind: target["kind"], Namespace: namespace, Name: target["name"]}
+}

@@ -1,0 +1,278 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	stderrors "errors"
+	"net/http"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/wait"
+)
+
+// pass goes through a plan once. In a dry run its client cannot write.
+type pass struct {
+	*Plan
+	*session.Session
+	env        plan.Env
+	metadata   opt.Metadata
+	maxHistory int
+	// diffs asks for the differences of what changes.
+	diffs bool
+	// approved is the pass whose findings the caller has accepted, if it reviews plans.
+	approved *pass
+
+	items []*item
+	byUID map[types.UID]*item
+	byRef map[kube.Ref]*item
+	// definers has the CRD of each kind, and under the bare group each API service.
+	definers  map[schema.GroupKind]*item
+	histories map[*SavedRelease]*history
+	// arrivals are the objects of earlier tiers that a dry run would create, and began is when this tier did.
+	arrivals object.Set
+	began    time.Time
+	// shared has the connections of all impersonated users, and strangers caches the owners that are looked for in the cluster.
+	shared    func() (*http.Client, error)
+	strangers sync.Map
+}
+
+// item is a copy of a step that follows the object through a pass. Only one goroutine at a time changes it.
+type item struct {
+	step
+	resource kube.Resource
+	// live is kept for a release's object.
+	live *object.Meta
+	// absent is set if a survey has shown that there is no such object, and leaving if a dry run finds it being deleted.
+	absent, leaving bool
+	// written says that this restore, or one that died, made the live object. It may lack some owners while unlinked.
+	written, unlinked bool
+	// state is a digest of what a dry run would write, and over what.
+	state string
+}
+
+func (p *Plan) newPass(s *session.Session, env plan.Env, metadata opt.Metadata) *pass {
+	r := &pass{
+		Plan: p, Session: s, env: env, metadata: metadata, arrivals: object.Set{},
+		byUID: map[types.UID]*item{}, byRef: map[kube.Ref]*item{}, definers: map[schema.GroupKind]*item{}, histories: map[*SavedRelease]*history{},
+		shared: sync.OnceValues(func() (*http.Client, error) { return rest.HTTPClientFor(env.API.Cluster.Config()) }),
+	}
+	if !s.DryRun {
+		r.env.API = env.API.Writing(nil)
+	}
+	for _, s := range p.steps {
+		it := &item{step: s}
+		if r.items = append(r.items, it); s.savedUID != "" {
+			r.byUID[s.savedUID] = it
+		}
+		if s.Action == "" {
+			r.byRef[s.Ref], r.definers[s.defines] = it, it
+		}
+	}
+	delete(r.definers, schema.GroupKind{})
+	return r
+}
+
+func (r *pass) open(tier object.Tier) []*item {
+	return plan.Filter(r.items, func(it *item) bool { return it.Action == "" && object.TierOf(it.Ref) == tier })
+}
+
+// run returns only what ends the restore. The objects' own failures are in their items.
+func (r *pass) run(ctx context.Context) error {
+	// A release's lock may have to live in one of these.
+	if err := r.Bound(ctx, r.createNamespaces); err != nil {
+		return err
+	}
+	return r.underLocks(ctx, r.releases, func(ctx context.Context) error {
+		err := r.Bound(ctx, func(ctx context.Context) error {
+			for _, rel := range r.releases {
+				if err := r.histories[rel].recordIntent(ctx); err != nil {
+					return errors.WithMessagef(err, "release %s", r.histories[rel].key)
+				}
+			}
+			return r.writeAll(ctx)
+		})
+		for _, rel := range r.releases {
+			if h := r.histories[rel]; h.begun && h.lock.Lost() == nil {
+				err = stderrors.Join(err, errors.WithMessagef(h.commit(ctx, plan.Filter(r.items, func(it *item) bool { return it.release == rel })), "release %s", h.key))
+			}
+		}
+		return err
+	})
+}
+
+// underLocks takes the lock of each release in turn, chooses what to do with its history, and then calls do.
+func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func(context.Context) error) error {
+	if len(releases) == 0 {
+		return do(ctx)
+	}
+	var head *record.Head[record.Release]
+	if err := r.Bound(ctx, func(ctx context.Context) (err error) {
+		head, err = r.env.Store.Head(ctx, r.mapping.key(releases[0].Key))
+		return err
+	}); err != nil {
+		return err
+	}
+	return session.Locked(ctx, r.Session, r.env.Store, head, func(ctx context.Context, lock *record.Lock[record.Release]) error {
+		if lock != nil {
+			head = lock.Head()
+		}
+		h := r.newHistory(releases[0], head, lock)
+		if r.approved != nil && !reflect.DeepEqual(h.Result, r.approved.histories[releases[0]].Result) {
+			return errors.Wrapf(release.ErrPlanChanged, "release %s has changed since", h.key)
+		}
+		r.histories[releases[0]] = h
+		return r.underLocks(ctx, releases[1:], do)
+	})
+}
+
+// createNamespaces writes the namespaces that are absent or on their way out, and leaves the others for their turn.
+func (r *pass) createNamespaces(ctx context.Context) error {
+	all := plan.Filter(r.open(object.TierDefinitions), func(it *item) bool { return object.Is(it.Ref, object.Namespace) })
+	if err := parallel.Each(ctx, r.env.API.Limit(), all, func(it *item) error {
+		switch live, err := r.env.API.Meta(ctx, it.Ref, ""); {
+		case apierrors.IsForbidden(err): // a caller with rights inside it only
+			r.conclude(ctx, it, ActionSkip, "it cannot be read, and is taken to exist")
+		case !object.Usable(live):
+			it.absent = live == nil
+			return errors.Wrapf(err, "reading namespace %s", it.Ref.Name)
+		case it.position < 0:
+			it.Action = release.ActionUnchanged
+		default:
+			it.UID = live.UID
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	return r.write(ctx, plan.Filter(all, func(it *item) bool { return it.Action == "" && it.UID == "" }), false)
+}
+
+func (r *pass) writeAll(ctx context.Context) error {
+	for tier := range object.TierCount {
+		// Once admission webhooks are back, nothing gets past them until their pods are ready.
+		if tier == object.TierWebhooks {
+			r.linkOwners(ctx, false)
+		}
+		batch := r.open(tier)
+		r.survey(ctx, batch)
+		if err := r.write(ctx, batch, false); err != nil {
+			return err
+		}
+		r.awaitKinds(ctx, batch)
+	}
+	for tier := range object.TierCount {
+		if err := r.write(ctx, r.open(tier), true); err != nil {
+			return err
+		}
+	}
+	r.linkOwners(ctx, true)
+	return context.Cause(ctx)
+}
+
+// survey finds out with one list, where that is cheaper than a request each, which objects of a batch are absent.
+func (r *pass) survey(ctx context.Context, batch []*item) {
+	sought, live := apiserver.Sought{}, r.env.API.Observe()
+	for _, it := range plan.Filter(batch, func(it *item) bool { return !r.servedFromBackup(it) }) {
+		sought[it.Ref] = it.version
+	}
+	_ = live.Survey(ctx, sought) // each object meets any failure again
+	for _, it := range batch {
+		found, known := live.Objects[it.Ref]
+		crd := r.definers[it.Ref.GroupKind()]
+		it.absent = (known && found == nil) || (crd != nil && crd.Action == release.ActionCreate)
+	}
+}
+
+func (r *pass) servedFromBackup(it *item) bool {
+	return object.Custom(it.Ref) && r.definers[schema.GroupKind{Group: it.Ref.Group}] != nil
+}
+
+// write streams a batch from the backup to the workers. Unless insist is set, an object that has to wait for one
+// of the backup's own servers is left open.
+func (r *pass) write(ctx context.Context, batch []*item, insist bool) (err error) {
+	r.began = time.Now()
+	var reading sync.Mutex
+	left := batch
+	// Each worker takes the next object, whichever it was started for, since the backup is read from front to back.
+	next := func() (it *item, obj *unstructured.Unstructured) {
+		reading.Lock()
+		defer reading.Unlock()
+		if it, left = left[0], left[1:]; it.position < 0 {
+			return it, &unstructured.Unstructured{Object: tree{"apiVersion": "v1", "kind": object.Namespace, "metadata": tree{"name": it.Ref.Name}}}
+		}
+		if err == nil {
+			obj, err = r.backup.Object(ctx, it.position)
+		}
+		return it, obj
+	}
+	_ = parallel.Each(ctx, r.env.API.Limit(), batch, func(*item) error {
+		switch it, obj := next(); {
+		case obj == nil:
+		case r.histories[it.release] != nil && r.histories[it.release].Action == release.ActionKeep:
+			r.conclude(ctx, it, ActionSkip, "its release is left alone")
+		default:
+			r.restoreObject(ctx, it, obj, insist)
+		}
+		return nil
+	}) // failures are in the items
+	for _, it := range plan.Filter(batch, func(it *item) bool { return r.DryRun && it.Action == release.ActionCreate }) {
+		r.arrivals[it.Ref] = true
+	}
+	return cmp.Or(err, context.Cause(ctx))
+}
+
+func (r *pass) conclude(ctx context.Context, it *item, action release.Action, reason string) {
+	it.Action, it.Reason = action, reason
+	r.Emit(ctx, release.Event{Type: release.EventObject, Ref: it.Ref, Action: it.shown().Action, Message: reason})
+}
+
+func (r *pass) concludeFailed(ctx context.Context, it *item, obj *unstructured.Unstructured, err error) {
+	it.fail(obj, r.env.API.Mask.Error(apiserver.BadInput(err)))
+	r.Emit(ctx, release.Event{Type: release.EventWarning, Ref: it.Ref, Message: "it is not restored", Err: it.Err})
+}
+
+// awaitKinds waits until the CRDs among a batch are established. The objects of one that cannot be fail one by one.
+func (r *pass) awaitKinds(ctx context.Context, batch []*item) {
+	crds := targets(batch, func(it *item) bool { return object.Is(it.Ref, object.CRD) && it.Err == nil })
+	if len(crds) > 0 && !r.DryRun {
+		if err := wait.New(r.env.API.Cluster, wait.WithFailFast(false)).Ready(ctx, crds...); err != nil && ctx.Err() == nil {
+			r.Warn(ctx, "%v", err)
+		}
+	}
+}
+
+// awaitReady does not wait if an object has failed, since what depends on that may never be ready.
+func (r *pass) awaitReady(ctx context.Context) error {
+	ready := targets(r.items, func(it *item) bool { return it.wasReady && it.shown().Action != release.ActionKeep })
+	if !r.Wait || r.DryRun || len(ready) == 0 || slices.ContainsFunc(r.items, func(it *item) bool { return it.Err != nil }) {
+		return nil
+	}
+	r.Emit(ctx, release.Event{Type: release.EventApplied})
+	return r.Bound(ctx, func(ctx context.Context) error { return r.Waiter(ctx, r.env.API.Cluster).Ready(ctx, ready...) })
+}
+
+func targets(items []*item, keep func(*item) bool) (all []wait.Target) {
+	for _, it := range plan.Filter(items, func(it *item) bool { return it.UID != "" && keep(it) }) {
+		all = append(all, wait.Ref(it.Ref))
+	}
+	return all
+}
