@@ -57,3 +57,24 @@ func TestDryRunOfAnImportWritesNothing(t *testing.T) {
 	require.NoError(t, w.client.CopyTo(t.Context(), w.key, dry.client))
 	assert.Empty(t, dry.traffic.Writes())
 }
+
+func TestCallbackThatPanicsFreesTheLock(t *testing.T) {
+	w := begin(t)
+	assert.Panics(t, func() {
+		_, _ = w.install(w.edition(1), davit.WithApproval(func(context.Context, *release.Plan) error { panic("the caller's") }))
+	})
+	w.must(w.install(w.edition(1), davit.WithLockTimeout(0)))
+}
+
+func TestEventCallbackPanicsOnTheCallersGoroutine(t *testing.T) {
+	w := begin(t)
+	assert.Panics(t, func() {
+		_, _ = w.install(w.edition(1), davit.WithEvents(func(e release.Event) {
+			if e.Type == release.EventObject {
+				panic("the caller's")
+			}
+		}))
+	})
+	w.must(w.upgrade(w.edition(2), davit.WithLockTimeout(0)))
+	w.holds(2)
+}

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"encoding/base64"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/release"
 )
 
@@ -109,4 +111,184 @@ func TestKeyLeavesASecretThatKubectlAppliedAsStringData(t *testing.T) {
 	w.applyAs("kubectl", "secret/s", secret("s", "a: one, b: two"))
 	w.must(w.install(w.source(secret("s", "a: one")), davit.WithAdoption(release.AdoptUnowned)))
 	assert.Equal(t, "map[a:"+encoded("one")+"]", w.field("secret/s", "data"))
+}
+
+func TestDrift(t *testing.T) {
+	w := begin(t)
+	docs := []string{cm("deleted", "1"), cm("unlabelled", "1"), cm("putback", "1"), cm("shared", "1"), deployment("web", good+":1")}
+	w.deploy(docs...)
+	w.remove("cm/deleted")
+	w.edit("kubectl-label", "cm/unlabelled", "metadata: {labels: null}")
+	w.edit("kubectl-edit", "cm/putback", "data: {v: x}")
+	w.edit("kubectl-edit", "cm/putback", `data: {v: "1"}`)
+	w.edit("other", "cm/shared", "data: {theirs: x}")
+	w.edit("kubectl-set", "deploy/web", "spec: {template: {spec: {containers: [{name: main, image: edited}]}}}")
+	w.traffic.Reset()
+
+	plan := w.drift()
+	assert.Empty(t, w.traffic.Writes())
+	assert.Equal(t, "1 create, 2 update, 2 unchanged", plan.String())
+	assert.Equal(t, "it was deleted", w.change(plan, "ConfigMap/deleted").Reason)
+	assert.Contains(t, diffOf(plan), `metadata.labels["davit.dev/release"]`)
+	assert.Equal(t, []release.FieldDiff{{Path: "spec.template.spec.containers[name=main].image", Live: "edited", Wanted: good + ":1", Manager: "kubectl-set"}},
+		w.change(plan, "Deployment/web").Diff)
+
+	err := w.fails(w.upgrade(w.source(docs...), davit.WithForceConflicts(false)))
+	require.ErrorIs(t, err, release.ErrConflict)
+	assert.ErrorContains(t, err, "image is set by kubectl-set")
+	assert.Empty(t, w.objectWrites())
+	require.ErrorIs(t, w.fails(w.upgrade(w.source(docs...), davit.WithForceConflicts(false), davit.WithPreflight(false))), release.ErrConflict)
+
+	res := w.deploy(docs...)
+	assert.True(t, res.Changed)
+	assert.Equal(t, "kubectl-set", w.change(res.Plan, "Deployment/web").Conflicts[0].Manager)
+	assert.Equal(t, []release.Status{deployed}, w.statuses(), "mending makes no revision")
+	assert.Equal(t, "x", w.field("cm/shared", "data.theirs"))
+	w.noDrift()
+
+	w.edit("kubectl-edit", "cm/putback", "data: {v: again}")
+	assert.Equal(t, release.ActionUpdate, w.change(w.drift(), "ConfigMap/putback").Action)
+}
+
+func TestAutoscalerKeepsItsCount(t *testing.T) {
+	w := begin(t)
+	// Without metrics the autoscaler never acts, so the test scales in its place.
+	autoscaler := func(name string) string {
+		return fmt.Sprintf("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: %s}, spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}}}", name)
+	}
+	w.deploy(spec(deployment("sets", good), "replicas: 2"), spec(deployment("stops", good), "replicas: 2"))
+	w.create("someone", autoscaler("sets"))
+	w.edit("kube-controller-manager", "deploy/sets", "spec: {replicas: 3}", "scale")
+	w.noDrift()
+
+	next := []string{spec(deployment("sets", good+":2"), "replicas: 2"), deployment("stops", good+":2"), autoscaler("stops")}
+	assert.NotContains(t, diffOf(w.must(w.upgrade(w.source(next...), davit.WithDryRun(true))).Plan), "  spec.replicas\n")
+	res := w.deploy(next...)
+	assert.Equal(t, []string{"hand over spec.replicas at its live value"}, w.change(res.Plan, "Deployment/stops").Preparations)
+	assert.Equal(t, "3", w.field("deploy/sets", "spec.replicas"))
+	assert.Equal(t, "2", w.field("deploy/stops", "spec.replicas"))
+	assert.False(t, w.deploy(next...).Changed)
+
+	w.remove("hpa/sets")
+	w.deploy(next...)
+	assert.Equal(t, "2", w.field("deploy/sets", "spec.replicas"), "the manifest's count is due again")
+}
+
+func TestIgnoreFields(t *testing.T) {
+	w := begin(t)
+	web := func(image, replicas string) string {
+		return annotated(spec(deployment("web", image), "replicas: "+replicas), `davit.dev/ignore-fields: "spec.template.spec.containers[name=main].image"`)
+	}
+	w.deploy(web(good+":1", "1"))
+	w.deploy(web(good+":2", "2"))
+	assert.Contains(t, w.field("deploy/web", "spec.template"), good+":1")
+	assert.Equal(t, "2", w.field("deploy/web", "spec.replicas"))
+	w.edit("updater", "deploy/web", "spec: {template: {spec: {containers: [{name: main, image: theirs}]}}}")
+	w.noDrift()
+	w.deploy(web(good+":3", "1"))
+	assert.Contains(t, w.field("deploy/web", "spec.template"), "image:theirs")
+}
+
+func TestWhatControllersFillInStays(t *testing.T) {
+	w := begin(t)
+	docs := func(v string) []string {
+		labels := "labels: {v: '" + v + "'}"
+		return []string{
+			meta(strings.Replace(webhook("none.test", "things", "CREATE"), "clientConfig: {", "clientConfig: {caBundle: Cg==, ", 1), labels),
+			meta(`{apiVersion: v1, kind: Secret, metadata: {name: cert}, data: {tls.crt: ""}}`, labels),
+			meta(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}, rules: [],
+  aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}}]}}`, labels),
+			"{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: none, labels: {}, annotations: {}}, spec: {podSelector: {}, egress: []}}",
+		}
+	}
+	w.deploy(docs("1")...)
+	hooks, _ := w.object("validatingwebhookconfiguration/")
+	_, err := hooks.Patch(t.Context(), w.key.Namespace, "application/json-patch+json",
+		[]byte(`[{"op":"replace","path":"/webhooks/0/clientConfig/caBundle","value":"ZmlsbGVk"}]`), patchAs("cainjector"))
+	require.NoError(t, err)
+	w.edit("issuer", "secret/cert", "data: {tls.crt: ZmlsbGVk}")
+	testcluster.Eventually(t, "the rules", func() bool { return strings.Contains(w.field("clusterrole/$NS", "rules"), "pods") })
+	w.noDrift()
+
+	w.must(w.upgrade(w.source(docs("2")...), davit.WithForceConflicts(false)))
+	assert.Contains(t, w.field("validatingwebhookconfiguration/$NS", "webhooks"), "ZmlsbGVk")
+	assert.Equal(t, "map[tls.crt:ZmlsbGVk]", w.field("secret/cert", "data"))
+	assert.Contains(t, w.field("clusterrole/$NS", "rules"), "pods")
+	w.noDrift()
+}
+
+func TestDroppedFieldsAreGone(t *testing.T) {
+	w := begin(t)
+	full := func(name string) string { return container(deployment(name, good), "env: [{name: OLD, value: x}]") }
+	w.create("kubectl-client-side-apply", full("kubectl"))
+	w.create("some-sdk", annotated(full("helm"), "meta.helm.sh/release-name: chart"))
+	w.create("kubectl-create", full("later"))
+	w.edit("kubectl-edit", "deploy/later", "metadata: {labels: {by: hand}}")
+	w.must(w.install(w.source(secret("s", "a: one1, b: two2"), deployment("kubectl", good), deployment("helm", good), full("later")),
+		davit.WithAdoption(release.AdoptUnowned), davit.WithForceConflicts(false)))
+	w.deploy(secret("s", "a: one1"), deployment("kubectl", good), deployment("helm", good), deployment("later", good))
+
+	assert.Equal(t, "<nil>", w.field("secret/s", "data.b"))
+	for _, name := range []string{"kubectl", "helm", "later"} {
+		assert.NotContains(t, w.field("deploy/"+name, "spec.template"), "OLD", name)
+	}
+	assert.Equal(t, "hand", w.field("deploy/later", "metadata.labels.by"))
+}
+
+func TestStrategyChangeAndRepeatedKeys(t *testing.T) {
+	w := begin(t)
+	w.deploy(deployment("web", good), workload("StatefulSet", "db", good))
+	before := w.uid("deploy/web")
+	res := w.must(w.upgrade(w.source(
+		container(spec(deployment("web", good), "strategy: {type: Recreate}"),
+			"env: [{name: A, value: first}, {name: A, value: last}], ports: [{containerPort: 53}, {containerPort: 53, protocol: UDP}, {containerPort: 53, protocol: TCP}]"),
+		spec(workload("StatefulSet", "db", good), "updateStrategy: {type: OnDelete}")), davit.WithRecreate(true)))
+	assert.Equal(t, before, w.uid("deploy/web"))
+	assert.Equal(t, "map[type:Recreate]", w.field("deploy/web", "spec.strategy"))
+	assert.Equal(t, "map[type:OnDelete]", w.field("sts/db", "spec.updateStrategy"))
+	assert.Contains(t, w.field("deploy/web", "spec.template"), "env:[map[name:A value:last]]")
+	assert.NotEmpty(t, w.change(res.Plan, "Deployment/web").Preparations)
+	assert.Len(t, res.Plan.Warnings, 2)
+	w.noDrift()
+
+	w.deploy(deployment("web", good))
+	assert.Equal(t, "RollingUpdate", w.field("deploy/web", "spec.strategy.type"))
+}
+
+func TestRestartOnConfig(t *testing.T) {
+	w := begin(t)
+	uses := func(name string) string {
+		return container(deployment(name, good), "envFrom: [{configMapRef: {name: used}}]")
+	}
+	asks := annotated(uses("asks"), `davit.dev/restart-on-config: "true"`)
+	w.deploy(cm("used", "1"), cm("unused", "1"), asks, uses("silent"))
+	assert.Equal(t, 1, w.deploy(cm("used", "1"), cm("unused", "2"), asks, uses("silent")).Plan.Count(release.ActionUpdate))
+	w.deploy(cm("used", "2"), cm("unused", "2"), asks, uses("silent"))
+	assert.Equal(t, "2", w.get("deploy/asks").GetAnnotations()["deployment.kubernetes.io/revision"])
+	assert.Equal(t, "1", w.get("deploy/silent").GetAnnotations()["deployment.kubernetes.io/revision"])
+	w.noDrift()
+}
+
+func TestIgnoredFieldOfANewContainerIsSet(t *testing.T) {
+	w := begin(t)
+	one := annotated(deployment("web", good), `davit.dev/ignore-fields: "spec.template.spec.containers[name=side].image"`)
+	with := func(image string) string {
+		return strings.Replace(one, "containers: [", "containers: [{name: side, image: "+image+"}, ", 1)
+	}
+	w.deploy(one)
+	w.deploy(with("first"))
+	w.deploy(with("second"))
+	assert.Contains(t, w.field("deploy/web", "spec.template"), "image:first")
+}
+
+func TestDroppingRepeatsKeepsTheMeaning(t *testing.T) {
+	w := begin(t)
+	web := strings.Replace(container(deployment("web", good), `env: [{name: A, value: "1"}, {name: C, value: "1"}, {name: B, value: "$(A)"}, {name: A, value: "2"}, {name: C, value: "$(B)"}],
+  ports: [{name: http, containerPort: 80}, {name: metrics, containerPort: 80}]`),
+		"containers:", "hostAliases: [{ip: 127.0.0.1, hostnames: [a]}, {ip: 127.0.0.1, hostnames: [b]}], containers:", 1)
+	assert.ErrorContains(t, w.fails(w.install(w.source(web, strings.Replace(service("web"), "port: 443", "port: 443, targetPort: http", 1)))), "the port named http")
+	w.deploy(web)
+	template := w.field("deploy/web", "spec.template")
+	assert.Contains(t, template, "env:[map[name:A value:2] map[name:B value:$(A)] map[name:C value:$(B)]]")
+	assert.Contains(t, template, "hostnames:[a b]")
 }

@@ -108,3 +108,85 @@ func TestRecreatingACRDSparesOtherReleases(t *testing.T) {
 	assert.ErrorContains(t, err, "theirs")
 	assert.True(t, w.exists("widgets.$NS.test/theirs"))
 }
+
+func TestDataBearingKindsAreKept(t *testing.T) {
+	w := begin(t)
+	all := []string{cm("a", "1"), crd(sizeField), namespace("$NS-extra"), claim("data")}
+	ids := []string{widgets, "Namespace/$NS-extra", "PersistentVolumeClaim/data"}
+	kept := func(res *release.Result) {
+		t.Helper()
+		for _, id := range ids {
+			assert.Equal(t, release.ActionKeep, w.change(res.Plan, id).Action)
+			assert.True(t, w.exists(id), id)
+		}
+	}
+	w.deploy(all...)
+	before := w.uid("pvc/data")
+	kept(w.deploy(cm("a", "1")))
+	w.deploy(all...)
+	kept(w.must(w.uninstall()))
+
+	require.ErrorIs(t, w.fails(w.named("other").install(w.source(all...))), release.ErrOwnership)
+	w.must(w.install(w.source(all...)))
+	assert.Equal(t, before, w.uid("pvc/data"), "taken back")
+
+	w.must(w.upgrade(w.source(all[0], all[2]), davit.WithAllowDataLoss(true, "PersistentVolumeClaim")))
+	assert.Nil(t, w.get("pvc/data"))
+	assert.True(t, w.exists(widgets))
+	w.deploy(all...)
+	w.must(w.uninstall(davit.WithAllowDataLoss(true), davit.WithWait(false)))
+	for _, id := range ids {
+		assert.False(t, w.exists(id), id)
+	}
+}
+
+func TestKeepMarks(t *testing.T) {
+	w := begin(t)
+	w.deploy(annotated(cm("ours", "1"), "davit.dev/prune: keep"), annotated(cm("helm", "1"), `helm.sh/resource-policy: " Keep"`),
+		annotated(cm("stored", "1"), "davit.dev/prune: keep"), cm("live", "1"), cm("plain", "1"),
+		namespace("$NS-box"), annotated(meta(cm("inside", "1"), "namespace: $NS-box"), "davit.dev/prune: keep"))
+	w.edit("kubectl-edit", "cm/stored", "metadata: {annotations: null}")
+	w.edit("kubectl-edit", "cm/live", "metadata: {annotations: {helm.sh/resource-policy: keep}}")
+	res := w.must(w.uninstall(davit.WithAllowDataLoss(true)))
+	assert.Equal(t, []string{"helm=1", "live=1", "ours=1", "stored=1"}, w.configs())
+	assert.Contains(t, w.change(res.Plan, "Namespace/$NS-box").Reason, "inside")
+	assert.True(t, w.exists("ns/$NS-box"))
+}
+
+func TestEmptySourceIsRefused(t *testing.T) {
+	w := begin(t)
+	w.deploy(cm("a", "1"))
+	require.ErrorIs(t, w.fails(w.upgrade(w.source("# nothing"))), release.ErrInvalid)
+	assert.Equal(t, []string{"a=1"}, w.configs())
+}
+
+func TestOwnerOfAClaimIsKept(t *testing.T) {
+	w := begin(t)
+	all := []string{cm("a", "1"), cm("grandparent", "1"), spec(statefulSet("db", good, "1Gi"), "persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}")}
+	w.deploy(all...)
+	ownedBy := func(name string) string {
+		return fmt.Sprintf("ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: %s, uid: %s}]", name, w.uid("cm/"+name))
+	}
+	w.create("operator", meta(cm("parent", "1"), ownedBy("grandparent")))
+	w.create("operator", meta(claim("made"), ownedBy("parent")))
+
+	res := w.deploy(cm("a", "1"))
+	assert.Contains(t, w.change(res.Plan, "ConfigMap/grandparent").Reason, "/made would be deleted")
+	assert.Equal(t, release.ActionKeep, w.change(res.Plan, "StatefulSet/db").Action)
+	assert.True(t, w.exists("cm/grandparent") && w.exists("sts/db"))
+
+	w.deploy(all...)
+	w.must(w.uninstall(davit.WithAllowDataLoss(true)))
+	w.awaitGone("pvc/made")
+}
+
+func TestWhatAnEarlierRunKeptShieldsItsNamespace(t *testing.T) {
+	w := begin(t)
+	w.key.Namespace += "-home"
+	w.must(w.install(w.source(cm("a", "1"), annotated(cm("precious", "1"), "davit.dev/prune: keep")), davit.WithCreateNamespace(true)))
+	w.deploy(cm("a", "2"))
+	for range 2 {
+		assert.Contains(t, w.change(w.must(w.uninstall(davit.WithAllowDataLoss(true))).Plan, "Namespace/$NS").Reason, "precious")
+	}
+	assert.True(t, w.exists("ns/$NS"))
+}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -191,4 +192,49 @@ func TestNewMetadataAloneRunsNoHook(t *testing.T) {
 	assert.Equal(t, map[string]string{"commit": "abc"}, rel.Annotations)
 	assert.Len(t, rel.Hooks, 1)
 	assert.Equal(t, []release.Status{superseded, superseded, superseded, superseded, superseded, deployed}, w.statuses())
+}
+
+func TestHooksSpareWhatIsCreateOnlyOrAdopted(t *testing.T) {
+	w := begin(t)
+	password := func(v string) string {
+		return hook(cm("password", v), "pre-install,pre-upgrade", `davit.dev/create-only: "true"`)
+	}
+	w.create("someone", cm("theirs", "0"))
+	before := w.uid("cm/theirs")
+	w.rolledBack(w.install(w.source(hook(cm("theirs", "1"), "pre-install", ""), deployment("web", bad)), davit.WithAtomic(true), davit.WithAdoption(release.AdoptUnowned)))
+	assert.Equal(t, before, w.uid("cm/theirs"))
+	w.deploy(cm("a", "1"), password("first"))
+	w.deploy(cm("a", "2"), password("second"))
+	assert.Equal(t, "first", w.field("cm/password", "data.v"))
+}
+
+func TestRepeatedUninstallSkipsHooksThatHaveRun(t *testing.T) {
+	var steps []string
+	w := begin(t, trace(&steps))
+	w.deploy(meta(cm("held", "1"), "finalizers: [example.test/hold]"), cm("needed", "1"),
+		hook(container(job("drain", testcluster.ImageNeedsConfig), "envFrom: [{configMapRef: {name: needed}}]"), "pre-uninstall", ""))
+	assert.ErrorContains(t, w.fails(w.uninstall(davit.WithTimeout(12*time.Second))), "example.test/hold")
+	w.edit("someone", "cm/held", "metadata: {finalizers: null}")
+	w.must(w.uninstall())
+	assert.Equal(t, 1, strings.Count(strings.Join(steps, ","), "pre-uninstall drain"))
+	assert.Nil(t, w.get("job/drain"))
+}
+
+func TestReleaseIsWholeAfterAFailedPreUninstallHook(t *testing.T) {
+	w := begin(t)
+	refuse := hook(job("refuse", testcluster.ImageFail), "pre-uninstall", "")
+	w.deploy(cm("a", "1"), refuse)
+	_ = w.fails(w.uninstall())
+	res, err := w.upgrade(w.source(cm("a", "2"), deployment("web", bad)), davit.WithAtomic(true))
+	w.rolledBack(res, err)
+	assert.Equal(t, release.OperationUpgrade, res.Release.Operation)
+	assert.Equal(t, []string{"a=1"}, w.configs())
+}
+
+func TestInstallWithOtherMetadataRunsNoHook(t *testing.T) {
+	w := begin(t)
+	w.must(w.install(w.edition(1)))
+	res := w.must(w.install(w.edition(1), davit.WithDescription("again")))
+	assert.True(t, res.Plan.Empty())
+	assert.Equal(t, "again", res.Release.Description)
 }

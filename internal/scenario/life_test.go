@@ -108,7 +108,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		assert.ErrorIs(t, err, release.ErrInvalid, want)
 		assert.ErrorContains(t, err, want)
 	}
-	for _, name := range []string{"", "Web", "a.b", "a,b=c", strings.Repeat("a", 54)} {
+	for _, name := range []string{"", "Web", "a..b", "a,b=c", strings.Repeat("a", 54)} {
 		assert.ErrorIs(t, w.fails(w.named(name).install(w.source(ok))), release.ErrInvalid, name)
 	}
 	for _, option := range []install.Option{davit.WithTimeout(0), davit.WithAdoption("some"), davit.WithAllowDataLoss(true, "pvc"),
