@@ -3,6 +3,7 @@
 package kubelettest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -36,9 +37,8 @@ type example struct {
 	sidecar bool
 	// script and probe are the shell commands that the image stands for. Without a script the image itself is at fault.
 	script, probe string
-	// state is the one that the pod comes to, as describe puts it. On the way it is in each of through, and never in never.
-	state, never string
-	through      []string
+	// The pod comes to be in state and in also, in any order, and is not in never until then. These are as describe puts them.
+	state, also, never string
 	// event is the start of a warning, and log the last line of the log.
 	event, log string
 }
@@ -50,27 +50,28 @@ func examples() []example {
 		hello     = "echo starting app; "
 		idle      = "exec sleep 3600"
 		crash     = "echo " + testcluster.CrashLog + "; exit 1"
+		up        = "Running ready: started"
 		unready   = "ContainersNotReady"
 		backOff   = "BackOff: Back-off restarting failed container app in pod "
-		crashLoop = "Running " + unready + ": CrashLoopBackOff, restarted after "
+		crashLoop = "Running " + unready + ": down again after "
 	)
 	return []example{
-		{name: "ready", image: testcluster.ImageReady, policy: always, script: hello + idle, state: "Running ready: started", log: "starting app"},
+		{name: "ready", image: testcluster.ImageReady, policy: always, script: hello + idle, state: up, log: "starting app"},
 		{name: "done", image: testcluster.ImageReady, policy: never, script: hello, state: "Succeeded PodCompleted: Completed 0", log: "starting app"},
-		{name: "slow", image: testcluster.ImageSlow, policy: always, script: "sleep 2; touch /tmp/up; " + idle, probe: "test -e /tmp/up", state: "Running ready: started"},
-		{name: "held", image: testcluster.ImageHeld, policy: always, script: idle, probe: "false", state: "Running " + unready + ": started", never: "Running ready",
+		{name: "slow", image: testcluster.ImageSlow, policy: always, script: "sleep 2; touch /tmp/up; " + idle, probe: "test -e /tmp/up", state: up},
+		{name: "held", image: testcluster.ImageHeld, policy: always, script: idle, probe: "false", state: "Running " + unready + ": started", never: up,
 			event: "Unhealthy: Readiness probe failed"},
 		{name: "fail", image: testcluster.ImageFail, policy: never, script: crash, state: "Failed PodFailed: Error 1", log: testcluster.CrashLog},
-		{name: "crash", image: testcluster.ImageCrashLoop, policy: always, script: crash, probe: "false", state: crashLoop + "Error 1", never: "Running ready",
+		{name: "crash", image: testcluster.ImageCrashLoop, policy: always, script: crash, probe: "false", state: crashLoop + "Error 1", never: up,
 			event: backOff, log: testcluster.CrashLog},
 		{name: "retry", image: testcluster.ImageFail, policy: onFailure, script: crash, probe: "false", state: crashLoop + "Error 1", event: backOff},
 		{name: "exits", image: testcluster.ImageExits, policy: always, script: hello + "sleep 2", state: crashLoop + "Completed 0",
-			through: []string{"Running ready: started", "Running " + unready + ": Completed 0"}, event: backOff, log: "starting app"},
+			also: up, event: backOff, log: "starting app"},
 		{name: "sidecar", image: testcluster.ImageExits, policy: always, sidecar: true, script: "sleep 2", state: crashLoop + "Completed 0", event: backOff},
 		{name: "oom", image: testcluster.ImageOOM, policy: always, script: "sleep 2; exec tail /dev/zero", state: crashLoop + "OOMKilled 137",
-			through: []string{"Running ready: started"}, event: backOff},
+			also: up, event: backOff},
 		{name: "once", image: testcluster.ImageCrashOnce, policy: always, script: "test -e /state/ran && " + idle + "; touch /state/ran; sleep 2; " + crash,
-			state: "Running ready: started, restarted after Error 1", never: crashLoop},
+			state: up + ", restarted after Error 1", never: crashLoop},
 		{name: "config", image: testcluster.ImageNeedsConfig, policy: always, script: idle, state: "Pending " + unready + ": CreateContainerConfigError",
 			event: `Failed: Error: configmap "missing" not found`},
 		{name: "pull", image: testcluster.ImagePullFailure, policy: always, state: "Pending " + unready + ": ImagePullBackOff", event: "Failed: Failed to pull image"},
@@ -100,21 +101,18 @@ func (e example) run(ctx context.Context, t *testing.T, client kubernetes.Interf
 		return pods.Watch(ctx, o)
 	}}
 	var states []string
+	was := func(start string) bool {
+		return slices.ContainsFunc(states, func(s string) bool { return strings.HasPrefix(s, start) })
+	}
 	_, err = watchtools.Until(ctx, made.ResourceVersion, history, func(event watch.Event) (bool, error) {
 		pod, ok := event.Object.(*corev1.Pod)
 		if !ok {
 			return false, apierrors.FromObject(event.Object)
 		}
 		states = append(states, describe(pod))
-		return states[len(states)-1] == e.state, nil
+		return slices.Contains(states, e.state) && was(e.also), nil
 	})
-	require.NoError(t, err, "the pod never was %q, but %q", e.state, states)
-	was := func(start string) bool {
-		return slices.ContainsFunc(states, func(s string) bool { return strings.HasPrefix(s, start) })
-	}
-	for _, state := range e.through {
-		assert.True(t, was(state), "the pod never was %q, but %q", state, states)
-	}
+	require.NoError(t, err, "the pod never was %q and %q, but %q", e.state, e.also, states)
 	assert.False(t, e.never != "" && was(e.never), "the pod was %q", states)
 
 	if e.event != "" {
@@ -182,8 +180,12 @@ func describe(pod *corev1.Pod) string {
 		}
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		switch s := c.State; {
+		// During a back-off a real kubelet shows the container as terminated, as waiting, or as each in turn.
+		switch s, end := c.State, cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); {
 		case c.Name != "app":
+			continue
+		case c.RestartCount > 0 && end != nil && (s.Terminated != nil || s.Waiting != nil && s.Waiting.Reason == "CrashLoopBackOff"):
+			fmt.Fprintf(&text, ": down again after %s %d", end.Reason, end.ExitCode)
 			continue
 		case s.Waiting != nil:
 			text.WriteString(": " + s.Waiting.Reason)
