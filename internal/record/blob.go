@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
+	"sync"
 
 	"github.com/pkg/errors"
 
@@ -120,6 +121,32 @@ func (s Store[S]) Open(ctx context.Context, key release.Key, blob Blob) io.Reade
 	return &blobReader{chunks: s.chunkReader(ctx, key, blob), left: blob.Size}
 }
 
+// Check reads a blob's chunks without unpacking them, and gives release.ErrDamaged as Open would.
+func (s Store[S]) Check(ctx context.Context, key release.Key, blob Blob) error {
+	_, err := io.Copy(io.Discard, s.chunkReader(ctx, key, blob))
+	return err
+}
+
+// Together returns a store for reading several blobs of one record. If that is small, they cost one request in all.
+func (s Store[S]) Together(ctx context.Context, head *Head[S]) Store[S] {
+	const small = 512 << 10
+	var size int64
+	for _, blob := range head.State.Blobs() {
+		size += blob.Size
+	}
+	if where := s.chunkKey(head.Key, ""); size <= small {
+		s.together = sync.OnceValue(func() map[string][]byte {
+			entries, _ := s.list(ctx, storage.Query{Namespace: where.Namespace, Bucket: where.Bucket}) // what is left out is asked for by name
+			chunks := map[string][]byte{}
+			for _, e := range entries {
+				chunks[e.Key.Name] = e.Data
+			}
+			return chunks
+		})
+	}
+	return s
+}
+
 func (s Store[S]) chunkReader(ctx context.Context, key release.Key, blob Blob) *chunkReader {
 	return &chunkReader{left: blob.Chunks, fetch: func(batch []Chunk) ([][]byte, error) { return s.fetch(ctx, key, batch) }}
 }
@@ -128,6 +155,11 @@ func (s Store[S]) fetch(ctx context.Context, key release.Key, chunks []Chunk) ([
 	data := make([][]byte, len(chunks))
 	g, ctx := parallel.WithContext(ctx)
 	for i, c := range chunks {
+		if s.together != nil {
+			if data[i] = s.together()[c.Name]; checksum(data[i]) == c.SHA256 {
+				continue
+			}
+		}
 		g.Go(func() error {
 			e, err := persist(ctx, func() (storage.Entry, error) { return s.Driver.Get(ctx, s.chunkKey(key, c.Name)) })
 			switch {

@@ -35,6 +35,9 @@ type State interface {
 type Store[S State] struct {
 	Driver storage.Driver
 	Kind   string
+
+	// together, if set, returns one record's chunks by name.
+	together func() map[string][]byte
 }
 
 // Head is the root of a record.
