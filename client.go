@@ -88,6 +88,14 @@ func (c *Client) Import(ctx context.Context, history []*release.Release) error {
 	return c.engine().Import(ctx, history)
 }
 
+// Repair rebuilds a release's head, if that is lost or garbled, from its chunks, and its inventory, if that is, from its
+// revisions and the objects that have its labels. It changes no object, and says what it could not bring back.
+// The options that have an effect are WithDryRun and those for timeouts, events and the logger.
+func (c *Client) Repair(ctx context.Context, key release.Key, opts ...Option) (*release.Repair, error) {
+	e := c.engine()
+	return e.Repair(ctx, key, opt.With(e.Defaults, opts...))
+}
+
 // CopyTo copies a release, with its history, into the storage of another client for the same cluster.
 // The original stays. Nothing should change the release meanwhile.
 func (c *Client) CopyTo(ctx context.Context, key release.Key, to *Client) error {

@@ -51,6 +51,9 @@ const (
 	OperationRestore   Operation = "restore"
 )
 
+// OperationRepair is that of a revision that a repair has recovered.
+const OperationRepair Operation = "repair"
+
 // The operations that only events and locks name. A release or a backup is imported; the last three are a backup's.
 const (
 	OperationMigrate  Operation = "migrate"

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"context"
 	stderrors "errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -109,7 +110,9 @@ func (r *migrating) addSuccessors(ctx context.Context, saved contents, restored 
 	if err := releases.View(ctx, r.key, func(head *record.Head[record.Release]) (err error) {
 		inventory, err = record.ReadInventory(ctx, releases, head)
 		return err
-	}); err != nil {
+	}); errors.Is(err, release.ErrDamaged) {
+		return fmt.Errorf("%w: repair the release, and migrate again", err)
+	} else if err != nil {
 		return err
 	}
 	for _, old := range saved.shipped {

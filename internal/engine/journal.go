@@ -50,7 +50,7 @@ func buryDead(ctx context.Context, lock *record.Lock[record.Release]) error {
 func (l *journal) recordIntent(ctx context.Context) error {
 	p, state := l.plan, l.state
 	if l.inventory.Entries = maps.Clone(p.Inventory.Entries); p.Scope != plan.Revise {
-		return nil
+		return l.storeAgain(ctx)
 	}
 	for _, steps := range [][]plan.Step{p.Pre, p.Post, p.Wanted} {
 		for _, s := range steps {
@@ -79,6 +79,15 @@ func (l *journal) recordIntent(ctx context.Context) error {
 	}
 	state.Manager = cmp.Or(state.Manager, p.Manager)
 	return l.save(ctx, state, &l.revision)
+}
+
+// storeAgain writes the contents that the plan has found damaged, for the commit to name.
+func (l *journal) storeAgain(ctx context.Context) (err error) {
+	if l.plan.StoreAgain {
+		l.revision.Contents, err = record.WriteContents(ctx, l.lock, l.plan.Rendering.Stored())
+		l.state = l.state.Relinked(l.state.Newest().Contents, l.revision.Contents)
+	}
+	return err
 }
 
 // recordProgress notes how far an uninstall has got.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit/davit/internal/apiserver"
@@ -14,6 +15,7 @@ import (
 	"github.com/davit/davit/internal/mask"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -43,10 +45,13 @@ func (e *Engine) view(ctx context.Context, key release.Key, read func(context.Co
 	}
 	return e.Reading(ctx, func(ctx context.Context) error {
 		return e.Releases().View(ctx, key, func(head *record.Head[record.Release]) error {
-			if head.State.Newest() == nil {
-				return errs.NoRelease(key)
+			if head.State.Newest() != nil {
+				return read(ctx, head)
 			}
-			return read(ctx, head)
+			if lost, err := e.Releases().Salvage(ctx, key); err == nil && lost.Damage != nil {
+				return errs.Tag(release.ErrNotFound, lost.Damage)
+			}
+			return errs.NoRelease(key)
 		})
 	})
 }
@@ -126,6 +131,12 @@ func (e *Engine) List(ctx context.Context, q release.Query) ([]release.Summary, 
 func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.Status, err error) {
 	err = e.view(ctx, key, func(ctx context.Context, head *record.Head[record.Release]) error {
 		inv, err := record.ReadInventory(ctx, e.Releases(), head)
+		if errors.Is(err, release.ErrDamaged) {
+			env := e.Env(session.New(key, "", e.Defaults.Call))
+			if env.API, err = env.API.Discover(ctx); err == nil {
+				inv, _, err = env.ReadInventory(ctx, head)
+			}
+		}
 		if err != nil {
 			return err
 		}

@@ -79,6 +79,7 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Release]) er
 	if err != nil {
 		return err
 	}
+	target.Atomic = r.executing.Atomic
 	p, err := plan.Prepare(ctx, r.env, head, target, r.planning, r.Timeout)
 	if p != nil {
 		r.job = newJob(r.Session, r.env, p, r.executing.MaxHistory)

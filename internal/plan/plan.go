@@ -30,6 +30,8 @@ type Plan struct {
 	// Revision is the one to make. Its contents are set only if they are stored already.
 	Revision record.Revision
 	Scope    Scope
+	// StoreAgain says that the newest revision's contents are damaged, and that the rendering replaces them.
+	StoreAgain bool
 
 	// Wanted are in the order of applying, and Dropped in that of deleting. Pre and Post are the hooks that run.
 	Wanted, Dropped, Pre, Post []Step

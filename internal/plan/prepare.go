@@ -45,6 +45,8 @@ type Target struct {
 	MustMatch *record.Revision
 	// Undo marks a rollback to the previous revision.
 	Undo bool
+	// Atomic says that a failure would be rolled back.
+	Atomic bool
 	// Observe only compares the cluster with Stored.
 	Observe bool
 	// Recreated are the objects that the run being undone has recreated, and that may be recreated again.
@@ -77,6 +79,7 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	env.API = env.API.DryRun()
 	reading, cancel := apiserver.WithTimeout(ctx, timeout)
 	defer cancel()
+	env.Store = env.Store.Together(reading, head)
 	d := &draft{target: target, byRef: map[kube.Ref]*step{}}
 	d.Rules, d.Operation, d.State = NewRules(head, options), target.Operation, head.State
 	if current := d.State.Current(); current != nil && !options.MayChange(current.Owner) {
@@ -85,6 +88,9 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	live, err := d.renderAndObserve(reading, env, head)
 	if err == nil {
 		err = d.describe()
+	}
+	if err == nil {
+		err = d.checkInstalled(reading, env)
 	}
 	if err == nil {
 		d.list(env.API)
@@ -134,7 +140,7 @@ func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head
 	}
 	if damage != nil {
 		d.Scope = Refresh
-		d.warn("%v; it is rebuilt from the stored revisions", damage)
+		d.warn("%v; it is rebuilt from the stored revisions and the labelled objects", damage)
 	}
 	return live, nil
 }

@@ -26,6 +26,8 @@ func (e Env) render(ctx context.Context, head *record.Head[record.Release], targ
 		out, err := e.renderStored(ctx, renderer, stored)
 		if uninstall && errors.Is(err, release.ErrDamaged) {
 			return &object.Rendering{Warnings: []string{"no uninstall hook runs: " + err.Error()}}, nil
+		} else if errors.Is(err, release.ErrDamaged) {
+			return nil, fmt.Errorf("%w: upgrade from its source, or restore a backup of it", err)
 		}
 		return out, err
 	}

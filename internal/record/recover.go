@@ -22,6 +22,9 @@ const (
 	epochGap = 1 << 20
 )
 
+// LostBlob returns contents that read as damaged. A blob with no chunk would read as a revision that wants no object.
+func LostBlob() Blob { return Blob{Chunks: []Chunk{{Name: "lost"}}} }
+
 // Remains is what the chunks of a release hold, apart from its head.
 type Remains struct {
 	// Contents are those of revisions, in the order in which they were written.

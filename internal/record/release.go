@@ -173,6 +173,17 @@ func (r Release) With(rev Revision) Release {
 	return r
 }
 
+// Relinked returns the state with other contents in each revision that had the old ones.
+func (r Release) Relinked(old, contents Blob) Release {
+	r.Revisions = slices.Clone(r.Revisions)
+	for i := range r.Revisions {
+		if slices.Equal(r.Revisions[i].Contents.Chunks, old.Chunks) {
+			r.Revisions[i].Contents = contents
+		}
+	}
+	return r
+}
+
 // Trimmed returns the state with at most limit revisions, not counting the last good one, nor the one
 // that an unfinished rollback is heading for.
 func (r Release) Trimmed(limit int) Release {

@@ -13,6 +13,37 @@ import (
 	"github.com/davit/davit/release"
 )
 
+// mend stores again what is damaged of a history that is in place: the revisions that the backup has, and the inventory.
+func (h *history) mend(ctx context.Context, damage error) error {
+	damages := []error{damage}
+	for i := range h.state.Revisions {
+		rev := h.state.Revisions[i]
+		saved := h.saved.History.Find(func(s *record.Revision) bool {
+			return restores(&rev, s) || (s.Number == rev.Number && s.Started.Equal(rev.Started))
+		})
+		if saved == nil {
+			continue
+		}
+		err := h.pass.env.Store.Check(ctx, h.key, rev.Contents)
+		if errors.Is(err, release.ErrDamaged) {
+			damages = append(damages, errors.WithMessagef(err, "revision %d of release %s", rev.Number, h.key))
+			copied := *saved
+			err = h.copyContents(ctx, &copied)
+			h.state = h.state.Relinked(rev.Contents, copied.Contents)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if damages = slices.DeleteFunc(damages, func(err error) bool { return err == nil }); len(damages) == 0 {
+		return nil
+	}
+	for _, damage := range damages {
+		h.pass.Warn(ctx, "%v; it is stored again", damage)
+	}
+	return h.save(ctx)
+}
+
 // copyRevisions returns the revisions with their contents in the release's own record.
 func (h *history) copyRevisions(ctx context.Context, revisions ...record.Revision) ([]record.Revision, error) {
 	revisions = slices.Clone(revisions)

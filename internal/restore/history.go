@@ -95,11 +95,12 @@ func (h *history) recordIntent(ctx context.Context) (err error) {
 	if h.lock == nil || h.Action == release.ActionKeep {
 		return nil
 	}
-	if h.inventory, _, err = h.pass.env.ReadInventory(ctx, h.head); err != nil {
+	var damage error
+	if h.inventory, damage, err = h.pass.env.ReadInventory(ctx, h.head); err != nil {
 		return err
 	}
 	if h.recorded = maps.Clone(h.inventory.Entries); h.Action == release.ActionUnchanged {
-		return nil
+		return h.mend(ctx, damage)
 	}
 	wanted, status := h.saved.History.Current(), release.StatusPending
 	if h.Action == release.ActionCreate {

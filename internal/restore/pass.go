@@ -126,7 +126,7 @@ func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func
 	}
 	var head *record.Head[record.Release]
 	if err := r.Bound(ctx, func(ctx context.Context) (err error) {
-		head, err = r.env.Store.Head(ctx, r.mapping.key(releases[0].Key))
+		head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key), releases[0].History.Manager)
 		return err
 	}); err != nil {
 		return err
