@@ -226,6 +226,12 @@ func WithSkipCRDs(on bool) DeployOption {
 	return opt.Deploy(func(s *opt.Settings) { s.SkipCRDs = on })
 }
 
+// WithMigrateStoredVersions lets a CRD drop a version that is still in its status.storedVersions. The run first rewrites
+// all resources of that CRD, whoever made them, in the new storage version. It refuses if one would lose a field.
+func WithMigrateStoredVersions(on bool) DeployOption {
+	return opt.Deploy(func(s *opt.Settings) { s.MigrateStored = on })
+}
+
 // WithAtomic undoes a run that fails: it rolls back to the last good revision, or removes what a first install
 // created. The error is then a *release.RollbackError. It implies waiting.
 func WithAtomic(on bool) DeployOption {

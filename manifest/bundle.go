@@ -77,6 +77,9 @@ type Stage struct {
 type Object struct {
 	*unstructured.Unstructured
 	Origin Origin
+	// Shared marks a CRD that several releases may ship, as those in a chart's crds/. The release that makes it owns
+	// it, and one that finds it there uses it as it is.
+	Shared bool
 }
 
 // UnmarshalJSON reads the object. Its origin is not part of its JSON.

@@ -27,6 +27,7 @@ An object that exists and differs is left alone without --overwrite. It can be r
 	}
 	flags, set := newRunFlags(cmd).withDryRun().withWait(), cmd.Flags()
 	bind(flags, set.Bool, "overwrite-owner", false, davit.WithOverwriteOwner, "with --overwrite, also take objects that another release now holds")
+	bind(flags, set.String, "plan-digest", "", davit.WithPlanDigest, "change nothing unless the plan has this `digest`, from --dry-run")
 	overwrite := set.Bool("overwrite", false, "replace objects that exist and differ")
 	status := set.Bool("restore-status", false, "restore the status of custom resources too")
 	exitCode := set.Bool("exit-code", false, "exit with 2 if an object or a release differs and was left alone")
@@ -72,6 +73,7 @@ func (p *printer) restored(report *backup.Report, dryRun bool) {
 		}
 	}
 	if p.field("OBJECTS", strings.Join(counts, ", ")); dryRun {
+		p.field("DIGEST", report.Digest)
 		p.line("This was a dry run: nothing was changed.")
 	}
 }

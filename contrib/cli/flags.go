@@ -208,6 +208,7 @@ func (f *runFlags) forDeploy() *runFlags {
 	bind(f, set.Bool, "create-namespace", false, davit.WithCreateNamespace, "create the release's namespace if it is missing")
 	bind(f, set.Bool, "atomic", false, davit.WithAtomic, "undo the run if it fails; implies --wait")
 	bind(f, set.Bool, "skip-crds", false, davit.WithSkipCRDs, "leave the source's CRDs out")
+	bind(f, set.Bool, "migrate-stored-versions", false, davit.WithMigrateStoredVersions, "rewrite all resources of a CRD that drops a version in which they may be stored")
 	labels := set.StringToStringP("labels", "l", nil, "`KEY=VALUE` pairs that list --selector finds the release by")
 	f.makers["labels"] = func() davit.DeployOption { return davit.WithLabels(*labels) }
 	return f

@@ -74,7 +74,10 @@ func (o *output) addCRDs(files []chart.CRD) error {
 		if err != nil {
 			return err
 		}
-		o.crds = append(o.crds, objects...)
+		for _, obj := range objects {
+			obj.Shared = obj.GetKind() == "CustomResourceDefinition"
+			o.crds = append(o.crds, obj)
+		}
 	}
 	return nil
 }

@@ -2,8 +2,10 @@ package apiserver
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -46,6 +48,10 @@ const (
 	OverQuota
 	Uncounted
 	Limited
+	// NoResize means that a claim's class does not let it grow.
+	NoResize
+	// StaleVersion means that the object's managedFields name a version which its CRD no longer has.
+	StaleVersion
 	// NoAccount and NoClass mean that a pod's account, priority class or runtime class is absent.
 	NoAccount
 	NoClass
@@ -66,6 +72,8 @@ type Refusal struct {
 	// Webhook is the name of the webhook, or for a conversion the group and kind; Service is what should have answered.
 	Webhook string
 	Service kube.Ref
+	// Version is the stale one.
+	Version string
 	// By are the objects, without group and namespace, whose state or absence is the cause. An empty name is any.
 	By []kube.Ref
 }
@@ -81,6 +89,14 @@ func RefusalOf(err error) Refusal {
 		return *r
 	}
 	return Refusal{}
+}
+
+// Mentions reports whether a denial has any of these words, in any case, and not as part of another.
+func (r Refusal) Mentions(words ...string) bool {
+	return r.Cause == Denied && slices.ContainsFunc(strings.FieldsFunc(strings.ToLower(r.Error()), func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) && c != '-' && c != '.' }),
+		func(said string) bool {
+			return slices.ContainsFunc(words, func(word string) bool { return strings.EqualFold(strings.Trim(said, "."), word) })
+		})
 }
 
 // Invalid reports whether validation, and not admission or a precondition, refused a request.
@@ -109,7 +125,8 @@ func typed(err error) error {
 	status := answer.Status()
 	r := &Refusal{error: err, Answered: true}
 	r.readMessage(status.Message)
-	r.Missing = apierrors.IsNotFound(err) || r.Cause == NoClass || (apierrors.IsForbidden(err) && strings.Contains(status.Message, "not found"))
+	r.Missing = apierrors.IsNotFound(err) || r.Cause == NoClass || (apierrors.IsForbidden(err) && strings.Contains(status.Message, "not found")) ||
+		(r.Cause == Denied && (strings.Contains(status.Message, "not exist") || strings.Contains(status.Message, "not found") || r.Mentions("missing", "absent")))
 	for _, c := range cmp.Or(status.Details, &metav1.StatusDetails{}).Causes {
 		if c.Type == metav1.CauseTypeFieldManagerConflict {
 			r.Held = append(r.Held, Held{Path: strings.TrimPrefix(c.Field, "."), Manager: between(c.Message, `conflict with "`, `"`)})
@@ -138,8 +155,12 @@ func (r *Refusal) readMessage(message string) {
 		r.Cause, r.Webhook = Denied, between(message, `admission webhook "`, `"`)
 	case has("denied request"):
 		r.Cause, r.By = Denied, []kube.Ref{by("ValidatingAdmissionPolicy", "Policy '", "'"), by("ValidatingAdmissionPolicyBinding", "binding '", "'")}
+	case has("to an invalid group/version: "):
+		r.Cause, r.Version = StaleVersion, path.Base(between(message, "to an invalid group/version: ", " "))
 	case has("failed to create typed patch object", "failed to convert new object"):
 		r.Cause = Schema
+	case has("must support resize"):
+		r.Cause, r.By = NoResize, []kube.Ref{{Kind: "StorageClass"}}
 	case has("already allocated"):
 		r.Cause = Allocated
 	case has("field is immutable", "cannot change roleRef"):

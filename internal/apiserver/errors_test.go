@@ -28,6 +28,8 @@ func TestRefusals(t *testing.T) {
 		{status(422, `admission webhook "check.test" denied the request: field is immutable`), Refusal{Cause: Denied, Webhook: "check.test"}},
 		{status(422, `ValidatingAdmissionPolicy 'p' with binding 'b' denied request`),
 			Refusal{Cause: Denied, By: []kube.Ref{{Kind: "ValidatingAdmissionPolicy", Name: "p"}, {Kind: "ValidatingAdmissionPolicyBinding", Name: "b"}}}},
+		{status(400, `admission webhook "check.test" denied the request: its Secret does not exist`), Refusal{Cause: Denied, Webhook: "check.test", Missing: true}},
+		{status(500, "request to convert CR to an invalid group/version: shop.test/v1"), Refusal{Cause: StaleVersion, Version: "v1"}},
 		{status(500, "failed to create typed patch object"), Refusal{Cause: Schema}},
 		{status(422, "field is immutable", metav1.StatusCause{Field: "spec.selector"}), Refusal{Cause: Immutable, Fields: []string{"spec.selector"}}},
 		{status(422, "field is immutable", metav1.StatusCause{Field: "metadata.uid"}), Refusal{Cause: OtherUID, Fields: []string{"metadata.uid"}}},

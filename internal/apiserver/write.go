@@ -38,7 +38,14 @@ type Patch struct {
 	Body    []byte
 	Manager string
 	// Force lets an apply take fields from other managers.
-	Force bool
+	Force       bool
+	subresource []string
+}
+
+// Of returns the patch as one of a subresource.
+func (p Patch) Of(subresource string) Patch {
+	p.subresource = []string{subresource}
+	return p
 }
 
 // Apply returns a server-side apply.
@@ -78,14 +85,14 @@ func (p Patch) options(dryRun []string) metav1.PatchOptions {
 // Patch asks for only the metadata in reply, which saves the server and the client most of their encoding.
 func (c Client) Patch(ctx context.Context, resource kube.Resource, ref kube.Ref, p Patch) (*object.Meta, error) {
 	return write(ctx, c, func(ctx context.Context, dryRun []string) (*object.Meta, error) {
-		return c.metas(resource, ref.Namespace).Patch(ctx, ref.Name, p.Type, p.Body, p.options(dryRun))
+		return c.metas(resource, ref.Namespace).Patch(ctx, ref.Name, p.Type, p.Body, p.options(dryRun), p.subresource...)
 	})
 }
 
 // PatchWhole is Patch with the whole object in reply.
 func (c Client) PatchWhole(ctx context.Context, resource kube.Resource, ref kube.Ref, p Patch) (*unstructured.Unstructured, error) {
 	return write(ctx, c, func(ctx context.Context, dryRun []string) (*unstructured.Unstructured, error) {
-		return c.wholes(resource, ref.Namespace).Patch(ctx, ref.Name, p.Type, p.Body, p.options(dryRun))
+		return c.wholes(resource, ref.Namespace).Patch(ctx, ref.Name, p.Type, p.Body, p.options(dryRun), p.subresource...)
 	})
 }
 
@@ -117,7 +124,7 @@ func (c Client) Delete(ctx context.Context, resource kube.Resource, ref kube.Ref
 }
 
 // EditMeta reads an object's metadata and patches in the fields that edit returns, if any, starting again if someone
-// else gets in between. It reports whether it wrote. An absent object is the server's error.
+// else gets in between. It reports whether that changed what is stored. An absent object is the server's error.
 func (c Client) EditMeta(ctx context.Context, resource kube.Resource, ref kube.Ref, manager string, edit func(*object.Meta) fields.Tree) (wrote bool, err error) {
 	err = retry.While(ctx, apierrors.IsConflict, func() error {
 		live, err := c.GetMeta(ctx, resource, ref)
@@ -126,10 +133,11 @@ func (c Client) EditMeta(ctx context.Context, resource kube.Resource, ref kube.R
 		}
 		if changes := edit(live); changes != nil {
 			changes["resourceVersion"] = live.ResourceVersion
-			_, err = c.Patch(ctx, resource, ref, Merge(manager, fields.Tree{"metadata": changes}))
-			wrote = err == nil
+			after, err := c.Patch(ctx, resource, ref, Merge(manager, fields.Tree{"metadata": changes}))
+			wrote = err == nil && after.ResourceVersion != live.ResourceVersion
+			return err
 		}
-		return err
+		return nil
 	})
 	return wrote, err
 }

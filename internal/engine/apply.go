@@ -31,13 +31,20 @@ func (j *job) apply(ctx context.Context, t *task) error {
 	if t.Want.HasNulls && t.Schema == nil { // its CRD may have come since the plan
 		t.Schema = plan.LiveSchema(ctx, j.api, t.Resource)
 	}
-	t.attempted = true
+	if t.attempted = true; t.Migration != nil {
+		if err := j.migrateStored(ctx, t); err != nil {
+			return err
+		}
+	}
 	firstFailure := sync.OnceValue(time.Now)
 	again := func(err error) bool {
 		return time.Since(firstFailure()) < apiserver.SettleTime && (errors.Is(err, errAgain) || j.settling(t, err))
 	}
 	if !t.RestartOnly {
-		if err := retry.While(ctx, again, func() error { return j.applyOnce(ctx, t) }); err != nil {
+		err := retry.While(ctx, again, func() error { return j.applyOnce(ctx, t) })
+		if t.Want.Shared && errors.Is(err, release.ErrOwnership) { // another release has just made it
+			j.plan.Borrow(&t.Step)
+		} else if err != nil {
 			return apiserver.BadInput(err)
 		}
 	}
@@ -114,6 +121,8 @@ func (j *job) putRight(ctx context.Context, t *task, failure error) (err error) 
 	case apierrors.IsConflict(failure) || apiserver.RefusalOf(failure).Cause == apiserver.OtherUID:
 		// The object is not as planned: perhaps because this very apply landed before, and its reply was lost.
 		err = j.recheck(ctx, t)
+	case t.Live != nil && apiserver.RefusalOf(failure).Cause == apiserver.StaleVersion:
+		t.Stale = []string{apiserver.RefusalOf(failure).Version}
 	case t.Live != nil && apiserver.Invalid(failure):
 		t.Step, err = j.plan.Reconsider(ctx, j.env, t.Step, failure)
 	default:
@@ -166,7 +175,7 @@ func (j *job) reassign(ctx context.Context, t *task) error {
 		metadata := fields.Tree{"resourceVersion": t.Live.ResourceVersion, "managedFields": j.plan.Reassigned(&t.Step)}
 		switch err := j.patch(ctx, t, apiserver.Merge(j.plan.Manager, fields.Tree{"metadata": metadata})); {
 		case err == nil:
-			t.TakeOver, t.HandOver, t.Leftovers = nil, nil, nil
+			t.Sharing = plan.Sharing{Leave: t.Leave, Account: t.Account}
 		case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
 			return errors.Wrap(err, "changing its field managers")
 		default:

@@ -65,7 +65,7 @@ func (j *job) clearAway(ctx context.Context, t *task) error {
 	if err := j.awaitGone(ctx, []*task{t}); err != nil {
 		return err
 	}
-	t.TakeOver, t.HandOver, t.Leftovers, t.replaced = nil, nil, nil, true
+	t.Sharing, t.Migration, t.replaced = plan.Sharing{}, nil, true
 	return nil
 }
 

@@ -36,22 +36,28 @@ func (r *run) fail(ctx, work context.Context, cause error) error {
 		return &release.RollbackError{Err: cause, Revision: installed.Number, RollbackErr: r.rollBack(ctx)}
 	case r.executing.Atomic:
 		r.Emit(ctx, release.Event{Type: release.EventRollingBack, Err: cause})
-		err := r.Bound(ctx, j.cleanUp)
-		if err == nil && len(journal.state.Revisions) == 1 && journal.revision.Number == 1 {
+		// Unless an uninstall is under way, what earlier attempts have left goes too.
+		settled := journal.state.Find(func(rev *record.Revision) bool { return rev.Good() || rev.Is(release.StatusUninstalled) })
+		err := r.Bound(ctx, func(ctx context.Context) error {
+			return j.cleanUp(ctx, !settled.Good() && journal.state.Imported == "")
+		})
+		if err == nil && settled == nil && journal.state.Imported == "" {
 			err = journal.lock.Save(ctx, record.Release{})
 		}
 		return &release.RollbackError{Err: cause, RollbackErr: err}
 	case r.executing.CleanupOnFailure:
-		return stderrors.Join(cause, errors.Wrap(r.Bound(ctx, j.cleanUp), "cleaning up"))
+		return stderrors.Join(cause, errors.Wrap(r.Bound(ctx, func(ctx context.Context) error { return j.cleanUp(ctx, false) }), "cleaning up"))
 	}
 	return cause
 }
 
-// cleanUp deletes what this run created.
-func (j *job) cleanUp(ctx context.Context) error {
-	all := slices.Concat(j.wanted, j.hooks())
+// cleanUp deletes what this run created, and if asked what the attempts before it did.
+func (j *job) cleanUp(ctx context.Context, earlier bool) error {
+	all := slices.Concat(j.wanted, j.hooks(), plan.Filter(j.dropped, func(*task) bool { return earlier }))
 	made := func(t *task) bool {
-		return t.Action == release.ActionCreate && t.attempted && (t.Phase == "" || (j.twinOf(t) == nil && t.cleared))
+		_, recorded := j.plan.Inventory.Entries[t.Ref]
+		return (earlier && recorded && !t.Entry.Adopted && !t.Predates && !t.Borrowed) ||
+			(t.Action == release.ActionCreate && t.attempted && (t.Phase == "" || (j.twinOf(t) == nil && t.cleared)))
 	}
 	// A write that failed may have landed all the same.
 	if err := j.each(ctx, plan.Filter(all, func(t *task) bool { return made(t) && !t.done }), func(t *task) error { return j.refresh(ctx, t) }); err != nil {

@@ -165,6 +165,10 @@ func (j *job) outcome() map[kube.Ref]*record.Entry {
 func (j *job) observed(t *task) *record.Entry {
 	entry := t.Want.Entry()
 	entry.UID, entry.Digest = t.Entry.UID, t.Want.Digest
+	if t.Borrowed {
+		entry.UID = "" // or it would pass for ours
+		return &entry
+	}
 	if t.Held || (t.Want.CreateOnly && t.Action != release.ActionCreate) {
 		entry.Digest = t.Entry.Digest // the manifest was not applied
 	}

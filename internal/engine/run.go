@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 
@@ -32,8 +33,8 @@ type run struct {
 	executing opt.Executing
 	// job is that of the latest plan, if there is one.
 	job *job
-	// madeHome says that the release's namespace was made, perhaps for an earlier plan.
-	madeHome bool
+	// changed says that an earlier job has written something.
+	changed bool
 }
 
 // Run carries out a request. It returns a result as soon as there is a plan, even with an error.
@@ -59,7 +60,12 @@ func (e *Engine) Run(ctx context.Context, req Request) (*release.Result, error) 
 // until that is done. A failure counts only if no writer got in the way.
 func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release]) (*record.Head[record.Release], error) {
 	for head.Lock == nil || r.DryRun {
-		err := r.prepare(ctx, head)
+		unfinished, err := r.unfinished(ctx, head)
+		if unfinished != nil && !r.DryRun {
+			break
+		} else if err == nil {
+			err = r.prepare(ctx, head)
+		}
 		if err == nil || (r.job == nil || r.DryRun) && !errors.Is(err, release.ErrDamaged) {
 			return head, err
 		}
@@ -99,7 +105,7 @@ func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) er
 		if err := r.Bound(ctx, r.job.createHome); err != nil {
 			return err
 		}
-		r.madeHome = r.job.wrote.Load()
+		r.changed = r.job.wrote.Load()
 	}
 	err := session.Locked(ctx, r.Session, r.env.Store, head, func(ctx context.Context, lock *record.Lock[record.Release]) error {
 		if lock.Contended || r.job == nil {
@@ -129,7 +135,35 @@ func (r *run) prepareAgain(ctx context.Context, lock *record.Lock[record.Release
 	if err := buryDead(ctx, lock); err != nil {
 		return err
 	}
+	unfinished, err := r.unfinished(ctx, lock.Head())
+	if unfinished != nil {
+		unfinished.api = unfinished.api.Writing(session.Fence(lock))
+		err = r.Bound(ctx, func(ctx context.Context) error { return unfinished.applyAll(ctx, unfinished.wanted) })
+		r.changed = r.changed || unfinished.wrote.Load()
+	}
+	if err != nil {
+		return errors.WithMessage(err, "finishing the replacement that the last run began")
+	}
 	return r.prepare(ctx, lock.Head())
+}
+
+// unfinished returns the job that has to be done before a source is rendered, if there is one.
+func (r *run) unfinished(ctx context.Context, head *record.Head[record.Release]) (j *job, err error) {
+	current := cmp.Or(head.State.Current(), &record.Revision{})
+	if target, err := r.choose(head.State); err != nil || target.Source == nil || !r.planning.MayChange(current.Owner) {
+		return nil, nil // prepare meets it again
+	}
+	err = r.Bound(ctx, func(ctx context.Context) error {
+		p, err := plan.Unfinished(ctx, r.env, head, r.planning)
+		if p != nil {
+			j = newJob(r.Session, r.env, p, 0)
+			for _, t := range j.wanted {
+				r.Warn(ctx, "%s is first made as revision %d has it, whose run deleted it and did not get to create it", t.Ref, head.State.Newest().Number)
+			}
+		}
+		return err
+	})
+	return j, err
 }
 
 func (r *run) discover(ctx context.Context) error {
@@ -186,7 +220,7 @@ func (r *run) result() *release.Result {
 	if j.journal.recorded || (r.DryRun && j.plan.Scope >= plan.Relabel) {
 		rev = &j.journal.revision
 	}
-	res := &release.Result{Release: rev.Summary(r.Key), Plan: j.report(), Changed: j.journal.recorded || j.journal.purged || j.wrote.Load() || r.madeHome}
+	res := &release.Result{Release: rev.Summary(r.Key), Plan: j.report(), Changed: j.journal.recorded || j.journal.purged || j.wrote.Load() || r.changed}
 	if !j.plan.Uninstalls() {
 		res.Notes = j.plan.Rendering.Notes
 	}

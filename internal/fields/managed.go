@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
@@ -79,6 +81,17 @@ func Move(entries []Entry, to, apiVersion string, take func(*Entry) *fieldpath.S
 		return out
 	}
 	return append(out, with(target, gained))
+}
+
+// Restamp returns entries with those that name one of the stale versions moved to another of the same group.
+func Restamp(entries []Entry, stale []string, to schema.GroupVersion) []Entry {
+	entries = slices.Clone(entries)
+	for i, e := range entries {
+		if slices.Contains(stale, strings.TrimPrefix(e.APIVersion, to.Group+"/")) {
+			entries[i].APIVersion = to.String()
+		}
+	}
+	return entries
 }
 
 // Holding returns an entry of no manager with these fields.

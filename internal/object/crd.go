@@ -18,7 +18,8 @@ type Definition struct {
 	Ref  kube.Ref
 	Kind schema.GroupKind
 	// Served has the stored version first, if that is served: it can be read while the conversion webhook is down.
-	Served []kube.Resource
+	Served  []kube.Resource
+	Storage string
 	// Converter is the Service of the conversion webhook, if there is one.
 	Converter kube.Ref
 	// Schemas returns the schema of each version. It is set only for the CRDs of a rendering.
@@ -34,6 +35,9 @@ func Define(t fields.Tree) *Definition {
 	for _, v := range fields.Items(t, "spec", "versions") {
 		resource := kube.Resource{Kind: def.Kind.Kind, Namespaced: fields.Text(t, "spec", "scope") != "Cluster"}
 		resource.GroupVersionResource = def.Kind.WithVersion(fields.Text(v, "name")).GroupVersion().WithResource(fields.Text(t, "spec", "names", "plural"))
+		if v["storage"] == true {
+			def.Storage = resource.Version
+		}
 		if v["served"] == true && v["storage"] == true {
 			def.Served = slices.Insert(def.Served, 0, resource)
 		} else if v["served"] == true {
@@ -52,21 +56,20 @@ func Schemas(t fields.Tree) map[string]fields.Tree {
 	return schemas
 }
 
-// CheckCRD refuses an update that the server would refuse or that would strand stored objects,
-// and warns of fields that it removes.
-func CheckCRD(live, wanted fields.Tree) (warnings []string, err error) {
+// CheckCRD refuses an update that the server would refuse, and warns of fields that it removes. It returns the
+// versions that it drops though objects may be stored in them.
+func CheckCRD(live, wanted fields.Tree) (warnings, dropped []string, err error) {
 	if was, is := fields.Text(live, "spec", "scope"), fields.Text(wanted, "spec", "scope"); was != is {
-		return nil, errs.Invalid("its scope cannot change from %s to %s: back up its resources and delete the CRD, or use a new name", was, is)
+		return nil, nil, errs.Invalid("its scope cannot change from %s to %s: back up its resources and delete the CRD, or use a new name", was, is)
 	}
 	before, after := Schemas(live), Schemas(wanted)
 	for _, stored := range fields.List(live, "status", "storedVersions") {
 		if _, ok := after[fmt.Sprint(stored)]; !ok {
-			return nil, errs.Invalid("it drops version %s, in which objects may be stored: keep that version in the CRD (served: false will do), "+
-				"or first rewrite every object in the new storage version and remove %[1]s from status.storedVersions", stored)
+			dropped = append(dropped, fmt.Sprint(stored))
 		}
 	}
 	for _, version := range slices.Sorted(maps.Keys(before)) {
-		if removed := removedFields(before[version], after[version], ""); after[version] != nil && len(removed) > 0 {
+		if removed := RemovedFields(before[version], after[version]); after[version] != nil && len(removed) > 0 {
 			const shown = 5
 			if len(removed) > shown {
 				removed = append(removed[:shown], fmt.Sprintf("and %d more", len(removed)-shown))
@@ -74,8 +77,11 @@ func CheckCRD(live, wanted fields.Tree) (warnings []string, err error) {
 			warnings = append(warnings, fmt.Sprintf("%s loses %s; the server drops such fields from stored objects", version, strings.Join(removed, ", ")))
 		}
 	}
-	return warnings, nil
+	return warnings, dropped, nil
 }
+
+// RemovedFields returns the fields that one schema has and the next does not.
+func RemovedFields(before, after fields.Tree) []string { return removedFields(before, after, "") }
 
 func removedFields(before, after tree, path string) (removed []string) {
 	if before == nil {

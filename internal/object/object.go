@@ -41,6 +41,8 @@ type Object struct {
 	Keep, CreateOnly bool
 	Recreate         string
 	Ignore           []fields.Path
+	// Shared marks a CRD that is used as it is if it is somebody else's.
+	Shared bool
 	// HasNulls marks a custom resource whose nulls must be judged by its schema.
 	HasNulls bool
 	// Expires marks a Job that removes itself when it has finished.
@@ -67,7 +69,7 @@ func (o *Object) HasPlaceholder() bool { return Is(o.Ref, Secret) && o.Has(`:""`
 
 // Entry returns the object's entry in the inventory, as yet without what only the cluster can tell.
 func (o *Object) Entry() record.Entry {
-	return record.Entry{Version: o.Resource.Version, Stage: o.Stage, Hook: o.Hook != nil, Keep: o.Keep, Home: o.Home}
+	return record.Entry{Version: o.Resource.Version, Stage: o.Stage, Hook: o.Hook != nil, Keep: o.Keep, Shared: o.Shared, Home: o.Home}
 }
 
 // Fail returns err, unless it is nil, as a failure of the object.

@@ -95,6 +95,7 @@ func (id Identity) Fingerprint(live *Meta) string {
 // OwnerOf names the other release, the controller or the tool that an object is of, and says so in a phrase.
 func (id Identity) OwnerOf(live *Meta) (name, phrase string) {
 	rival, taken := id.Rival(live)
+	first := slices.IndexFunc(live.ManagedFields, func(e fields.Entry) bool { return e.Subresource == "" })
 	switch helm, controller := HelmRelease(live), metav1.GetControllerOfNoCopy(live); {
 	case taken:
 		name = "release " + rival.String()
@@ -102,8 +103,8 @@ func (id Identity) OwnerOf(live *Meta) (name, phrase string) {
 		name = "Helm release " + helm.Namespace + "/" + helm.Name
 	case controller != nil:
 		name = controller.Kind + " " + controller.Name
-	case len(live.ManagedFields) > 0:
-		return live.ManagedFields[0].Manager, "is managed by " + live.ManagedFields[0].Manager
+	case first >= 0:
+		return live.ManagedFields[first].Manager, "is managed by " + live.ManagedFields[first].Manager
 	default:
 		return "an unknown owner", "was not made by this release"
 	}

@@ -107,6 +107,7 @@ func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Ren
 				return
 			}
 			def := Define(m.Object)
+			o.Shared = m.Shared && hook == nil
 			def.Ref, def.Schemas = kube.Ref{Group: o.Ref.Group, Kind: CRD, Name: o.Ref.Name}, sync.OnceValue(func() map[string]tree { return Schemas(o.Tree()) })
 			out.CRDs[def.Kind] = def
 		}
@@ -188,7 +189,7 @@ func (r *Rendering) All() []*Object { return slices.Concat(r.Objects, r.Hooks) }
 func (r *Rendering) Stored() record.Contents {
 	c := r.Contents
 	for _, o := range r.All() {
-		c.Items = append(c.Items, record.Item{Stage: o.Stage, File: o.Origin.File, Line: o.Origin.Line, Hook: o.Hook, JSON: o.JSON})
+		c.Items = append(c.Items, record.Item{Stage: o.Stage, File: o.Origin.File, Line: o.Origin.Line, Hook: o.Hook, Shared: o.Shared, JSON: o.JSON})
 	}
 	return c
 }

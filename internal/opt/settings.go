@@ -78,6 +78,7 @@ type Planning struct {
 	Restart         bool
 	CreateNamespace bool
 	SkipCRDs        bool
+	MigrateStored   bool
 	AllowDataLoss   bool
 	DataLossKinds   []string
 

@@ -36,7 +36,12 @@ func (d *draft) decide() error {
 		if slices.ContainsFunc(d.containersOf(s), func(c *step) bool { return c.Live != nil && !object.Usable(c.Live) }) {
 			s.Live = nil
 		}
-		refusals = append(refusals, s.Fail(d.decideWanted(&s.Step)))
+		err := d.decideWanted(&s.Step)
+		if s.Want.Shared && s.Action == release.ActionAdopt && (err != nil || d.target.Observe) {
+			d.Borrow(&s.Step)
+			continue
+		}
+		refusals = append(refusals, s.Fail(err))
 		_, recorded := d.Inventory.Entries[s.Ref]
 		s.Predates = object.Usable(s.Live) && (!recorded || s.Action == release.ActionAdopt)
 	}

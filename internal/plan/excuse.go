@@ -3,7 +3,9 @@ package plan
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,7 +23,7 @@ func Excuse(ref kube.Ref, wanted fields.Tree, verdict error, arrivals object.Set
 	switch {
 	case namespace && apierrors.IsConflict(verdict):
 		return "its namespace is replaced in this run"
-	case namespace && (refusal.Missing || refusal.Cause == apiserver.ByNamespace):
+	case namespace && (refusal.Missing || refusal.Cause == apiserver.ByNamespace || refusal.Cause == apiserver.Denied):
 		return "its namespace arrives or changes in this run"
 	case object.IsBinding(ref) && (refusal.Missing || apierrors.IsForbidden(verdict)) && arrivals[object.RoleOf(ref, wanted)]:
 		return "its role arrives or changes in this run"
@@ -29,10 +31,28 @@ func Excuse(ref kube.Ref, wanted fields.Tree, verdict error, arrivals object.Set
 		return "an admission webhook does not take dry runs"
 	}
 	for _, by := range refusal.By {
+		if refusal.Cause == apiserver.NoResize {
+			by.Name = fields.Text(wanted, "spec", "storageClassName")
+		}
 		for other := range arrivals {
 			if other != ref && object.Is(other, by.Kind) && cmp.Or(by.Name, other.Name) == other.Name && (other.Namespace == "" || other.Namespace == ref.Namespace) {
 				return other.String() + " arrives or changes in this run"
 			}
+		}
+	}
+	if refusal.Cause != apiserver.Denied {
+		return ""
+	}
+	// A webhook may look up anything. It is taken to want a sibling that it names, or one that the object names if it
+	// speaks of that kind or of something absent.
+	body := maps.Clone(wanted)
+	body["metadata"] = fields.Map(wanted, "metadata", "annotations")
+	text := fields.YAML(body)
+	for _, other := range slices.SortedFunc(maps.Keys(arrivals), kube.Ref.Compare) {
+		kind := refusal.Mentions(other.Kind, other.Kind+"s")
+		named := refusal.Mentions(other.Name) && (other.Name != ref.Name || (kind && other.Kind != ref.Kind))
+		if other != ref && object.TierOf(other) <= object.TierOf(ref) && (named || ((kind || refusal.Missing) && other.Kind != ref.Kind && strings.Contains(text, other.Name))) {
+			return other.String() + " arrives or changes in this run"
 		}
 	}
 	return ""
@@ -47,10 +67,20 @@ func (j *judge) excuse(ctx context.Context, s *step, verdict error, webhooks *We
 		return "it takes a port or address from a Service that is deleted first"
 	case refusal.Missing && (len(j.pre) > 0 || s.Stage() > 0 || s.Phase != ""):
 		return "something is missing that a hook or an earlier stage may supply"
+	case refusal.Cause == apiserver.StaleVersion:
+		return "the server can judge the update only once its managedFields are rewritten"
+	case refusal.Cause == apiserver.Denied && len(refusal.By) > 0 && j.changesParameters(ctx, refusal.By[1].Name, webhooks.arrivals):
+		return "the parameters of the policy change in this run"
 	case webhooks.Block(ctx, verdict):
 		return "the release's own webhook does not answer, or changes in this run"
 	}
 	return ""
+}
+
+// changesParameters reports whether an object arrives that has the name of the parameters of a policy's binding.
+func (j *judge) changesParameters(ctx context.Context, binding string, arrivals object.Set) bool {
+	live, _ := j.api.Whole(ctx, kube.Ref{Group: "admissionregistration.k8s.io", Kind: "ValidatingAdmissionPolicyBinding", Name: binding}, "") // then the denial stands
+	return slices.ContainsFunc(slices.Collect(maps.Keys(arrivals)), func(ref kube.Ref) bool { return ref.Name == fields.Text(live, "spec", "paramRef", "name") })
 }
 
 // Lagging reports whether a refusal may come from the server's not having caught up with what was just written.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -21,6 +22,7 @@ type guards struct {
 	// places are where a namespace may have records: in the client's storage, and in its own Secrets and
 	// ConfigMaps, which would be deleted with it whoever wrote them.
 	places []storage.Driver
+	store  record.Store[record.Release]
 	warn   func(format string, args ...any)
 }
 
@@ -34,7 +36,7 @@ type reader interface {
 func newGuards(env Env, d *draft) guards {
 	typed := env.API.Cluster.Typed()
 	return guards{
-		Rules: d.Rules, cluster: env.API, apis: env.API.APIs, limit: env.API.Limit(), warn: d.warn,
+		Rules: d.Rules, cluster: env.API, apis: env.API.APIs, limit: env.API.Limit(), warn: d.warn, store: env.Store,
 		places: []storage.Driver{env.Store.Driver, storage.Secrets(typed), storage.ConfigMaps(typed)},
 	}
 }
@@ -83,6 +85,8 @@ func (p *Plan) Undo(ctx context.Context, env Env, created, staying []Step) ([]St
 
 // Doom returns a step that deletes the object which s has made.
 func Doom(s Step) Step {
-	s.Entry.Version, s.Entry.Stage, s.Entry.Keep, s.Entry.Hook = s.Version(), s.Stage(), s.Want.Keep, s.Phase != ""
+	if s.Want != nil {
+		s.Entry.Version, s.Entry.Stage, s.Entry.Keep, s.Entry.Hook, s.Entry.Shared = s.Version(), s.Stage(), s.Want.Keep, s.Phase != "", s.Want.Shared
+	}
 	return Step{Change: release.Change{Ref: s.Ref, Action: release.ActionDelete, Phase: s.Phase}, Resource: s.Resource, Entry: s.Entry, Live: s.Live}
 }

@@ -48,6 +48,9 @@ func (g guards) contents(ctx context.Context, s *step, leaving bool) error {
 	case !s.Is(object.Namespace, object.CRD) || g.Spare(&s.Step) != "":
 		return nil
 	case s.Is(object.CRD):
+		if err := g.borrowers(ctx, s); err != nil || s.Shield != "" {
+			return err
+		}
 		return g.resources(ctx, s)
 	}
 	if down := apiserver.StoredButDown(g.apis); len(down) > 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -62,7 +63,8 @@ func (w world) EachMeta(_ context.Context, resource kube.Resource, _, _ string, 
 func (w world) guards(options func(*opt.Planning)) guards {
 	configs := apiserver.Core("configmaps", object.ConfigMap)
 	configs.Namespaced, configs.Verbs = true, []string{"list", "create"}
-	return guards{Rules: rules(options), cluster: w, apis: &kube.APIs{Resources: []kube.Resource{configs}}, limit: 1, warn: func(string, ...any) {}}
+	return guards{Rules: rules(options), cluster: w, apis: &kube.APIs{Resources: []kube.Resource{configs}}, limit: 1,
+		store: record.Store[record.Release]{Driver: storage.Memory(), Kind: record.KindRelease}, warn: func(string, ...any) {}}
 }
 
 func owned(kind, name, by string) string {

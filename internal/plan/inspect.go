@@ -62,7 +62,7 @@ func (j *judge) inspect(ctx context.Context) error {
 		})
 		_ = parallel.Each(ctx, j.api.Limit(), secrets, func(s *step) error { _, err := j.whole(ctx, s); return err }) // a failure only leaves values unknown
 	}
-	var err error
+	err := j.each(ctx, Filter(j.wanted, func(s *step) bool { return s.Borrowed && s.Entry.Digest != s.Want.Digest }), func(s *step) error { return j.inspectBorrowed(ctx, s) })
 	for _, definitions := range []bool{true, false} { // a resource's schema depends on whether its CRD is held
 		batch := Filter(modified, func(s *step) bool { return s.Is(object.CRD) == definitions && !s.Want.CreateOnly })
 		err = stderrors.Join(err, j.each(ctx, batch, func(s *step) error { return j.inspectChange(ctx, s, autoscaled[s.Ref]) }))
@@ -82,7 +82,7 @@ func (j *judge) inspect(ctx context.Context) error {
 
 // inspectChange applies the rules of the object's kind.
 func (j *judge) inspectChange(ctx context.Context, s *step, autoscaled bool) error {
-	if s.Is(object.Claim) && j.target.Stored != nil {
+	if s.Is(object.Claim) {
 		if err := j.inspectClaim(ctx, s); err != nil {
 			return err
 		}

@@ -78,8 +78,10 @@ type Step struct {
 	Doubt bool
 	// Vague means that the fingerprint would not show all drift, so none is recorded.
 	Vague bool
-	// Held marks a CRD that stays as it is, though its manifest says otherwise.
-	Held bool
+	// Held marks a CRD that stays as it is, whatever its manifest says, and Borrowed one that is not even the release's.
+	Held, Borrowed bool
+	// Migration is set for a CRD whose resources are rewritten before its update.
+	Migration *Migration
 	// Restart rolls the pods, and RestartOnly says that there is nothing to apply besides.
 	Restart, RestartOnly bool
 }
@@ -93,6 +95,8 @@ type Sharing struct {
 	TakeOver  []string
 	HandOver  *fieldpath.Set
 	Leftovers []fields.Path
+	// Stale are versions that managedFields name and the CRD no longer has, which makes every apply fail.
+	Stale []string
 	// Account says that the pods' account has to be spelled out, or the live one would stay.
 	Account bool
 }
@@ -196,6 +200,9 @@ func (p *Plan) digest() string {
 		}
 		if s.Restart {
 			sum = append(sum, " restart"...)
+		}
+		if s.Migration != nil {
+			sum = append(sum, " migration"...)
 		}
 		sum = append(sum, '\n')
 	}

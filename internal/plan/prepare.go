@@ -154,6 +154,9 @@ func (d *draft) list(api apiserver.Client) {
 			d.wanted = append(d.wanted, d.byRef[o.Ref])
 		}
 		for _, h := range d.Rendering.Hooks {
+			if entry, has := d.Inventory.Entries[h.Ref]; has && !entry.Hook && d.byRef[h.Ref] == nil && d.Scope == Revise {
+				d.warn("%s has become a hook, and stays as it is until that runs", h.Ref)
+			}
 			declared[h.Ref] = true
 		}
 	}
@@ -201,16 +204,17 @@ func (d *draft) observeRest(ctx context.Context, api apiserver.Client, live *api
 	return d.findHome(ctx, api)
 }
 
-func (d *draft) finish() *Plan {
-	steps := func(all []*step) []Step {
-		out := make([]Step, len(all))
-		for i, s := range all {
-			out[i] = s.Step
-		}
-		return out
+func values(steps []*step) []Step {
+	out := make([]Step, len(steps))
+	for i, s := range steps {
+		out[i] = s.Step
 	}
+	return out
+}
+
+func (d *draft) finish() *Plan {
 	p := d.Plan
-	p.Wanted, p.Dropped, p.Pre, p.Post = steps(d.wanted), steps(d.dropped), steps(d.pre), steps(d.post)
+	p.Wanted, p.Dropped, p.Pre, p.Post = values(d.wanted), values(d.dropped), values(d.pre), values(d.post)
 	p.Warnings, p.Digest = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.Warnings, p.Rendering.Warnings)))), p.digest()
 	return &p
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/pkg/errors"
@@ -44,7 +45,12 @@ func (e Env) render(ctx context.Context, head *record.Head[record.Release], targ
 		return nil, err
 	}
 	if len(bundle.Stages) == 0 && len(bundle.Hooks) == 0 {
-		return nil, errs.Invalid("the source renders no object: check its path and values, or uninstall the release to remove everything")
+		// Values may turn all of a chart off. Anything else that is empty is a mistake, and neither may prune.
+		inv, err := inventory()
+		if err != nil || bundle.Values == nil || slices.ContainsFunc(slices.Collect(maps.Values(inv.Entries)), func(e record.Entry) bool { return !e.Home && !e.Hook }) {
+			return nil, cmp.Or(err, errs.Invalid("the source renders no object: check its path and values, or uninstall the release to remove everything"))
+		}
+		bundle.Warnings = append(bundle.Warnings, "the source renders no object")
 	}
 	bundle.Info.FromHelm = in.FromHelm
 	return e.learn(renderer.Render(ctx, bundle, in.Values))

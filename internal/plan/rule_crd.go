@@ -21,9 +21,12 @@ func (j *judge) inspectCRD(ctx context.Context, s *step) error {
 	if live == nil {
 		return err
 	}
-	warnings, err := object.CheckCRD(live, s.Want.Tree())
+	warnings, dropped, err := object.CheckCRD(live, s.Want.Tree())
 	for _, w := range warnings {
 		j.warn("%s: %s", s.Ref, w)
+	}
+	if len(dropped) > 0 {
+		return j.planMigration(ctx, s, live, dropped)
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -80,7 +81,7 @@ func (j *judge) findLeftovers(ctx context.Context, s *step, live, wanted fields.
 	}
 	for _, e := range s.Live.ManagedFields {
 		for path := range s.leftoversOf(&e).Leaves().All() {
-			if !j.Helps(e.Manager) && !slices.Contains(s.TakeOver, e.Manager) {
+			if !j.Helps(e.Manager) && !slices.Contains(s.TakeOver, e.Manager) && !strings.HasSuffix(fields.String(path), ".caBundle") {
 				s.Conflicts = append(s.Conflicts, release.Conflict{Path: fields.String(path), Manager: e.Manager})
 			}
 		}

@@ -122,14 +122,14 @@ func (r Rules) filledIn(s *Step) (paths []fields.Path) {
 
 // Reassigns reports whether the object's managedFields have to change before the apply.
 func (s *Sharing) Reassigns() bool {
-	return len(s.TakeOver) > 0 || s.HandOver != nil || len(s.Leftovers) > 0
+	return len(s.TakeOver) > 0 || s.HandOver != nil || len(s.Leftovers) > 0 || len(s.Stale) > 0
 }
 
 // Reassigned returns the live managedFields as they have to be before the apply. That changes no value.
 func (r Rules) Reassigned(s *Step) []fields.Entry {
-	entries, version := s.Live.ManagedFields, s.Resource.GroupVersion().String()
+	entries, version := fields.Restamp(s.Live.ManagedFields, s.Stale, s.Resource.GroupVersion()), s.Resource.GroupVersion().String()
 	if len(s.Leftovers) > 0 { // an entry stands in for those that nobody holds
-		entries = append(slices.Clip(entries), fields.Holding(fieldpath.NewSet(s.Leftovers...)))
+		entries = append(entries, fields.Holding(fieldpath.NewSet(s.Leftovers...)))
 	}
 	entries = fields.Move(entries, r.Manager, version, func(e *fields.Entry) *fieldpath.Set {
 		switch {

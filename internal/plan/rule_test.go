@@ -123,7 +123,7 @@ func TestClaimThatHasGrown(t *testing.T) {
 	for size, left := range map[string]int{"1Gi": 0, "1024Mi": 0, "500Mi": 0, "2Gi": 1} {
 		s := wanted(t, "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c}, spec: {resources: {requests: {storage: 1Gi}}}}", ours)
 		s.whole = parse(t, "spec: {resources: {requests: {storage: "+size+"}}}")
-		j := &judge{draft: &draft{}}
+		j := &judge{draft: &draft{Plan: Plan{Rules: rules(nil)}}}
 		require.NoError(t, j.inspectClaim(t.Context(), s))
 		assert.Len(t, s.Leave, left, size)
 		assert.Len(t, j.Warnings, left, size)
@@ -151,5 +151,41 @@ func TestExcuses(t *testing.T) {
 		_, verdict := apiserver.Call(t.Context(), apiserver.New(nil, 1), func() (int, error) { return 0, c.verdict })
 		assert.NotEmpty(t, Excuse(ref(c.id), binding, verdict, object.Set{ref(c.arriving): true}), c.verdict)
 		assert.Empty(t, Excuse(ref(c.id), binding, verdict, object.Set{ref("ServiceAccount/unrelated"): true, ref("ResourceQuota/lim"): true}), c.verdict)
+	}
+}
+
+func TestQuotaUsage(t *testing.T) {
+	const balancer = "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {type: LoadBalancer, ports: [{port: 1}, {port: 2}]}}"
+	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c}, spec: {storageClassName: fast, resources: {requests: {storage: 2Gi}}}}"
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: a, resources: {requests: {cpu: 600m}}}]}}"
+	for _, c := range []struct {
+		doc, name, hard, used string
+		exceeds               bool
+	}{
+		{balancer, "services", "2", "0", false}, {balancer, "count/services", "2", "1", true}, {balancer, "services.loadbalancers", "1", "0", true},
+		{balancer, "services.nodeports", "3", "0", true}, {balancer, "secrets", "0", "5", false},
+		{claim, "requests.storage", "5Gi", "1Gi", false}, {claim, "fast.storageclass.storage.k8s.io/requests.storage", "5Gi", "2Gi", true},
+		{pod, "cpu", "1", "0", true}, {pod, "requests.cpu", "2", "500m", false},
+		{"{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}}", "count/deployments.apps", "1", "0", true},
+	} {
+		s, need := wanted(t, c.doc, ""), usage{}
+		need.count(s.Resource, s.Want.Tree(), 1)
+		need.count(s.Resource, s.Want.Tree(), 1)
+		problems := need.exceeds(fields.Tree{"spec": fields.Tree{"hard": fields.Tree{c.name: c.hard}}}, fields.Tree{"used": fields.Tree{c.name: c.used}})
+		assert.Equal(t, c.exceeds, len(problems) > 0, c.name)
+	}
+}
+
+func TestDenialsThatASiblingMayLift(t *testing.T) {
+	ingress := parse(t, "{metadata: {name: web}, spec: {tls: [{secretName: cert}], service: web}}")
+	for denial, excused := range map[string]bool{
+		`secret "cert" not found`: true, "needs cert.": true, "the referenced Secret is not ready": true, "something is missing": true,
+		"resource Ingress/shop/web was blocked: hosts must end in .test": false, "no": false,
+	} {
+		_, verdict := apiserver.Call(t.Context(), apiserver.New(nil, 1), func() (int, error) {
+			return 0, apierrors.NewBadRequest(`admission webhook "check.test" denied the request: ` + denial)
+		})
+		arrivals := object.Set{ref("Secret/cert"): true, ref("Service/web"): true}
+		assert.Equal(t, excused, Excuse(ref("Ingress.networking.k8s.io/web"), ingress, verdict, arrivals) != "", denial)
 	}
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	stderrors "errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/release"
 )
 
@@ -31,7 +33,11 @@ func (j *judge) verify(ctx context.Context, refused []*release.ObjectError) erro
 	}
 	webhooks := NewWebhooks(j.api, j.Rendering, slices.Collect(maps.Keys(j.byRef)), arrivals)
 	strict := j.Preflight && !j.Uninstalls()
-	return j.each(ctx, steps, func(s *step) (err error) {
+	var quotas parallel.Group
+	if wanted := values(Filter(steps, func(s *step) bool { return s.Want != nil })); strict {
+		quotas.Go(func() error { return j.checkQuotas(ctx, wanted) })
+	}
+	err := j.each(ctx, steps, func(s *step) (err error) {
 		if s.Want != nil && s.Want.HasNulls {
 			s.Schema = j.schema(ctx, s)
 		}
@@ -50,6 +56,7 @@ func (j *judge) verify(ctx context.Context, refused []*release.ObjectError) erro
 		}
 		return err
 	})
+	return stderrors.Join(err, quotas.Wait())
 }
 
 func (j *judge) verifyChange(ctx context.Context, s *step, arrivals object.Set, webhooks *Webhooks) error {
@@ -71,16 +78,21 @@ func (j *judge) verifyChange(ctx context.Context, s *step, arrivals object.Set, 
 		}
 		j.showAgainstManifest(s, live)
 	}
-	switch {
-	case arrivals[object.CRDRef(s.Resource)]:
+	switch crd := object.CRDRef(s.Resource); {
+	case arrivals[crd]:
 		s.Unverified = cmp.Or(s.Want.Unserved, "its CRD changes in this run")
 		return object.CheckResource(s.Manifest(), j.schema(ctx, s), s.Live == nil)
+	case s.Want.Unserved != "" && j.byRef[crd] != nil && j.byRef[crd].Borrowed:
+		return errs.Invalid("%s is used as it is, and does not serve %s: upgrade it where it belongs, or allow its adoption", crd, s.Version())
 	case s.Want.Unserved != "":
 		s.Unverified = s.Want.Unserved
 		return nil
 	case verdict == nil:
 		s.Unverified = uncheckedAllocation(s)
 		return j.MayTake(s.Conflicts)
+	}
+	if stale := apiserver.RefusalOf(verdict).Version; stale != "" {
+		s.Stale, s.Preparations = []string{stale}, append(s.Preparations, "rewrite the entries of managedFields that name "+stale+", which its CRD has dropped")
 	}
 	if s.Unverified = cmp.Or(Excuse(s.Ref, s.Manifest(), verdict, arrivals), j.excuse(ctx, s, verdict, webhooks)); s.Unverified != "" {
 		return nil
@@ -96,7 +108,7 @@ func (j *judge) tryChange(ctx context.Context, s *step) (verdict, err error) {
 	switch {
 	case s.Want.Unserved != "":
 		return nil, nil
-	case s.Phase != "" || s.Action == release.ActionRecreate || (s.Action == release.ActionCreate && s.Live != nil):
+	case s.Phase != "" || s.Migration != nil || s.Action == release.ActionRecreate || (s.Action == release.ActionCreate && s.Live != nil):
 		if verdict = j.tryCreate(ctx, s); verdict != nil && !apiserver.RefusalOf(verdict).Answered {
 			return nil, verdict
 		}

@@ -27,11 +27,12 @@ type Contents struct {
 
 // Item is one object of a revision.
 type Item struct {
-	Stage int    `json:"stage,omitempty"`
-	File  string `json:"file,omitempty"`
-	Line  int    `json:"line,omitempty"`
-	Hook  *Hook  `json:"hook,omitempty"`
-	JSON  []byte `json:"-"`
+	Stage  int    `json:"stage,omitempty"`
+	File   string `json:"file,omitempty"`
+	Line   int    `json:"line,omitempty"`
+	Hook   *Hook  `json:"hook,omitempty"`
+	Shared bool   `json:"shared,omitempty"`
+	JSON   []byte `json:"-"`
 }
 
 // Hook is the stored form of a hook's settings.
@@ -97,7 +98,7 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 		if err := d.Decode(&raw); err != nil {
 			return err
 		}
-		obj := manifest.Object{Unstructured: &unstructured.Unstructured{}, Origin: manifest.Origin{File: item.File, Line: item.Line}}
+		obj := manifest.Object{Unstructured: &unstructured.Unstructured{}, Origin: manifest.Origin{File: item.File, Line: item.Line}, Shared: item.Shared}
 		if err := kjson.Unmarshal(raw, &obj.Object); err != nil { // unlike encoding/json, it keeps integers exact
 			return err
 		}

@@ -39,6 +39,8 @@ type Entry struct {
 	Keep bool `json:"keep,omitempty"`
 	// Adopted marks an object that existed before, and that no successful run has included yet. It is never deleted.
 	Adopted bool `json:"adopted,omitempty"`
+	// Shared marks a CRD that the release needs, and that it or another may own.
+	Shared bool `json:"shared,omitempty"`
 	// Home marks the release's own namespace, when it is ours but in no manifest.
 	Home bool `json:"home,omitempty"`
 }
