@@ -79,7 +79,7 @@ func TestAtomicInstallRemovesWhatAKilledOneLeft(t *testing.T) {
 }
 
 func TestWhatAKilledRestoreMadeIsTheReleases(t *testing.T) {
-	wide := strings.Replace(cm("a", "1"), "data: {", "data: {old: x, ", 1)
+	wide := strings.Replace(cm("a", "1"), "{v: ", "{old: x, v: ", 1)
 	for name, follow := range map[string]func(*world, *backup.Backup){
 		"upgrade": func(w *world, _ *backup.Backup) {
 			w.deploy(cm("a", "2"))
