@@ -16,6 +16,8 @@ const (
 	stdinName = "<stdin>"
 )
 
+var errStdinTwice = errors.New("- is given twice, but the standard input can be read only once")
+
 // input opens a file, or the standard input, until the session ends. Stopping the command ends a read of it.
 func (s *session) input(path string) (io.Reader, error) {
 	if path == stream {

@@ -19,7 +19,8 @@ import (
 
 type valueFlags struct {
 	limitFlags
-	files, set, setString []string
+	files, set, setString        []string
+	setJSON, setFile, setLiteral []string
 	// hollow names an input that looks like the output of a command that failed: a pipe without values, or a blank file.
 	hollow string
 }
@@ -28,6 +29,9 @@ func (f *valueFlags) addValueFlags(set *pflag.FlagSet) {
 	set.StringSliceVarP(&f.files, "values", "f", nil, "`files` of values in YAML, JSON or CUE, or - for the standard input; later ones win")
 	set.StringArrayVar(&f.set, "set", nil, "values in Helm's syntax, `KEY=VALUE`,..., laid over the files")
 	set.StringArrayVar(&f.setString, "set-string", nil, "like --set, with each value of `KEY=VALUE` a string")
+	set.StringArrayVar(&f.setJSON, "set-json", nil, "like --set, with `KEY=JSON`,... or one JSON object; --set wins over it")
+	set.StringArrayVar(&f.setFile, "set-file", nil, "like --set, with each value the text of a file: `KEY=PATH`,...")
+	set.StringArrayVar(&f.setLiteral, "set-literal", nil, "one `KEY=VALUE`, whose value is a string just as it is written; wins over all others")
 }
 
 // values returns nil if the flags give none, which lets an upgrade reuse the last ones.
@@ -38,14 +42,45 @@ func (f *valueFlags) values(s *session, kind sourceKind) (_ manifest.Values, err
 			return nil, err
 		}
 	}
-	values, err := helm.SetTyped(manifest.MergeValues(layers...), f.set...)
-	if err != nil {
-		return nil, errors.WithMessage(err, "--set")
+	return f.assign(s, manifest.MergeValues(layers...))
+}
+
+// assign lays the flags that set values over those of the files, in Helm's order.
+func (f *valueFlags) assign(s *session, values manifest.Values) (_ manifest.Values, err error) {
+	stdinRead := slices.Contains(f.files, stream)
+	read := func(path string) ([]byte, error) {
+		if path == stream && stdinRead {
+			return nil, errStdinTwice
+		}
+		stdinRead = stdinRead || path == stream
+		name, data, err := s.read(path)
+		if err == nil && len(data) == 0 { // as when the command that was to fill it has failed
+			s.progress.warn("--set-file: " + name + " is empty")
+		}
+		return data, err
 	}
-	if values, err = helm.SetString(values, f.setString...); len(values) == 0 {
-		values = nil
+	setFile := func(base manifest.Values, assignments ...string) (manifest.Values, error) {
+		return helm.SetFile(base, read, assignments...)
 	}
-	return values, errors.WithMessage(err, "--set-string")
+	for _, step := range []struct {
+		flag        string
+		set         func(manifest.Values, ...string) (manifest.Values, error)
+		assignments []string
+	}{
+		{"--set-json", helm.SetJSON, f.setJSON}, {"--set", helm.SetTyped, f.set}, {"--set-string", helm.SetString, f.setString},
+		{"--set-file", setFile, f.setFile}, {"--set-literal", helm.SetLiteral, f.setLiteral},
+	} {
+		if len(step.assignments) == 0 {
+			continue
+		}
+		if values, err = step.set(values, step.assignments...); err != nil {
+			return nil, errors.WithMessage(err, step.flag)
+		}
+	}
+	if len(values) == 0 {
+		return nil, nil
+	}
+	return values, nil
 }
 
 func (f *valueFlags) readValues(s *session, path string, kind sourceKind) (values manifest.Values, err error) {
