@@ -89,6 +89,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(rollback.ErrUnknownRevision), "to-revision", "--list prints the revisions"},
 		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
+		{says("ask for a dependency update"), "dependency-update", "--dependency-update fetches what charts/ lacks"},
 		{is(isolate.ErrLimit), "render-memory", "--render-memory and --render-cpu raise the limits"},
 		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
 		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback", "returns to the last good revision, as --atomic does by itself")},
@@ -101,11 +102,18 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(kube.ErrUnreachable), "kubeconfig", "--kubeconfig and --context choose the cluster"},
 		{says("HTTP response to HTTPS client"), "plain-http", "--plain-http reaches a registry without TLS"},
 		{says("unknown authority") && !is(kube.ErrUnreachable), "ca-file", "--ca-file names the authority to trust"},
-		{says("credential") && !is(kube.ErrUnreachable) && !says("credentials were refused") || says("status code 401") || says("401 Unauthorized"), "creds", "--creds logs in to a registry or repository"},
+		{says("credential") && !is(kube.ErrUnreachable) && !says("credentials were refused") || says("status code 401") || says("401 Unauthorized"), "creds", loginHint(err)},
 	} {
 		if h.applies && h.text != "" && (h.flag == "" || has(h.flag)) {
 			f.hints = append(f.hints, h.text)
 		}
 	}
 	return f
+}
+
+func loginHint(err error) string {
+	if strings.Contains(err.Error(), ": dependency ") {
+		return "helm repo add and helm registry login log in to the host of a dependency, which --creds is not sent to"
+	}
+	return "--creds logs in to a registry or repository"
 }

@@ -31,7 +31,8 @@ var (
 
 func TestMain(m *testing.M) {
 	// No test may find the cluster, or the registry logins, of whoever runs it.
-	for name, value := range map[string]string{"KUBECONFIG": os.DevNull, "KUBERNETES_SERVICE_HOST": "", "DOCKER_CONFIG": "testdata"} {
+	for name, value := range map[string]string{"KUBECONFIG": os.DevNull, "KUBERNETES_SERVICE_HOST": "", "DOCKER_CONFIG": "testdata",
+		"HELM_REPOSITORY_CONFIG": os.DevNull, "HELM_REGISTRY_CONFIG": os.DevNull} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -23,7 +24,8 @@ import (
 
 const sourceHelp = `SOURCE is a file or folder of manifests, - for the standard input, or a Helm chart,
 Timoni module, kustomization or Compose file. They are told apart by their files, or
-at oci://HOST/NAME by their media type. With --repo, SOURCE is a chart's name.`
+at oci://HOST/NAME by their media type. With --repo, SOURCE is a chart's name;
+REPO/CHART is one in a repository of helm repo add.`
 
 // sourceKind is a kind of source, as messages name it.
 type sourceKind string
@@ -40,6 +42,7 @@ const (
 // sourceFlags say how to read SOURCE, and give it values.
 type sourceFlags struct {
 	valueFlags
+	helmFlags
 	version, repo, pkg, cacheDir      string
 	devel, subNotes, plainHTTP        bool
 	creds, username, password, caFile string
@@ -55,17 +58,18 @@ func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 	f, set := &sourceFlags{}, cmd.Flags()
 	f.addValueFlags(set)
 	f.addLimitFlags(set)
+	f.addHelmFlags(set)
 	set.StringVar(&f.version, "version", "", "the `version` of a chart or module, or a constraint for a chart (default the newest)")
 	set.BoolVar(&f.devel, "devel", false, "let a chart's pre-releases count as versions")
-	set.StringVar(&f.repo, "repo", "", "the `URL` of the chart repository that holds SOURCE")
+	set.StringVar(&f.repo, "repo", "", "the `URL` of the chart repository that holds SOURCE, or @REPO")
 	set.BoolVar(&f.subNotes, "sub-notes", false, "add the notes of sub-charts")
 	set.StringVar(&f.pkg, "package", "", "the CUE `package` of a Timoni module (default main)")
 	if dir, err := os.UserCacheDir(); err == nil {
 		f.cacheDir = filepath.Join(dir, "davit", "modules")
 	}
-	set.StringVar(&f.cacheDir, "cache-dir", f.cacheDir, "the `folder` that keeps pulled Timoni modules; empty for none")
+	set.StringVar(&f.cacheDir, "cache-dir", f.cacheDir, "the `folder` that keeps pulled Timoni modules and the dependencies of charts; empty for none")
 	set.StringSliceVar(&f.profiles, "profile", nil, "the `profiles` of a Compose file to turn on")
-	set.StringVar(&f.creds, "creds", "", "`USER:PASSWORD`, or a token, for the registry or repository (default Docker's)")
+	set.StringVar(&f.creds, "creds", "", "`USER:PASSWORD`, or a token, for the registry or repository (default Helm's or Docker's)")
 	set.StringVar(&f.username, "username", "", "the `user` of --creds, given apart")
 	set.StringVar(&f.password, "password", "", "the `password` of --creds, given apart")
 	set.StringVar(&f.caFile, "ca-file", "", "trust the authorities in this PEM `file` for the registry or repository")
@@ -79,9 +83,9 @@ func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 func (f *sourceFlags) load(s *session, location string) (manifest.Source, manifest.Values, error) {
 	inputs := append(slices.Clone(f.files), location)
 	if first := slices.Index(inputs, stream); first >= 0 && slices.Contains(inputs[first+1:], stream) {
-		return nil, nil, errors.New("- is given twice, but the standard input can be read only once")
+		return nil, nil, errStdinTwice
 	}
-	if err := f.checkLimits(); err != nil {
+	if err := cmp.Or(f.checkLimits(), f.checkHelmFlags()); err != nil {
 		return nil, nil, err
 	}
 	if err := f.prepareAccess(s); err != nil {
@@ -156,7 +160,10 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 		return kindCompose, nil
 	}
 	if _, err := os.Stat(location); errors.Is(err, os.ErrNotExist) {
-		return "", errors.Errorf("%s: no such file or directory (a chart in a repository needs --repo)", location)
+		if named, err := f.helmConfig.Detect(location); named || err != nil {
+			return kindChart, errors.WithMessagef(err, "%s: no such file or directory, and no repository is known", location)
+		}
+		return "", errors.Errorf("%s: no such file or directory (a chart in a repository needs --repo, or helm repo add)", location)
 	}
 	return kindManifests, nil
 }
@@ -179,6 +186,7 @@ func checkFlagsFit(s *session, kind sourceKind) error {
 		ok   bool
 	}{
 		{"version", kind == kindChart || kind == kindModule}, {"repo", kind == kindChart}, {"package", kind == kindModule}, {"profile", kind == kindCompose},
+		{"post-renderer", kind == kindChart},
 	} {
 		if flag := s.cmd.Flags().Lookup(fit.flag); !fit.ok && flag.Value.String() != flag.DefValue {
 			return errors.Errorf("--%s does not apply: the source is %s", fit.flag, kind)
@@ -222,6 +230,8 @@ func (f *sourceFlags) chartOptions() []helm.Option {
 	return append(isolation(&f.limitFlags, helm.WithIsolation),
 		helm.WithVersion(f.version), helm.WithPrereleases(f.devel), helm.WithRepository(f.repo), helm.WithSubNotes(f.subNotes),
 		helm.WithCredentials(f.username, f.password), helm.WithPlainHTTP(f.plainHTTP), helm.WithTransport(f.transport),
+		helm.WithConfig(f.helmConfig), helm.WithDependencyUpdate(f.dependencyUpdate), helm.WithCache(f.cacheDir),
+		helm.WithPostRenderer(f.postRenderer, f.postRendererArgs...),
 	)
 }
 

@@ -23,35 +23,57 @@ import (
 )
 
 // Chart returns the chart at location: a folder, an archive, an archive's URL, oci://HOST/NAME[:TAG][@DIGEST],
-// or, with [WithRepository], a chart's name. The chart is read at the first rendering and then kept,
-// so a constraint resolves once. To pick up a newer chart, call Chart again.
+// with [WithRepository] a chart's name, or with [WithConfig] REPO/CHART. The chart is read at the first rendering and
+// then kept, so a constraint resolves once. To pick up a newer chart, call Chart again.
 func Chart(location string, opts ...Option) manifest.Source {
 	o := collect(opts)
 	if strings.HasPrefix(o.repository, oci.Scheme) {
 		location, o.repository = strings.TrimSuffix(o.repository, "/")+"/"+location, ""
 	}
 	return &source{name: displayed(location), options: o, read: func(ctx context.Context) (*loaded, error) {
-		switch {
-		case o.repository != "":
-			return fromRepository(ctx, location, o)
-		case strings.HasPrefix(location, oci.Scheme):
-			return fromRegistry(ctx, location, o)
-		case isURL(location):
-			return o.check(fromURL(ctx, location, o))
+		o, location := o, location
+		if o.repository == "" {
+			if named, err := o.config.Detect(location); err != nil {
+				return nil, err
+			} else if named {
+				o.repository, location, _ = strings.Cut("@"+location, "/")
+			}
 		}
-		return o.check(fromPath(location))
+		root, err := o.open(ctx, location)
+		if err != nil {
+			return nil, err
+		}
+		return o.withDependencies(ctx, root, nil, location)
 	}}
+}
+
+func (o options) open(ctx context.Context, location string) (*loaded, error) {
+	switch _, isAlias := aliasOf(o.repository); {
+	case isAlias:
+		return fromConfigured(ctx, location, o)
+	case o.repository != "":
+		return fromRepository(ctx, location, o)
+	case strings.HasPrefix(location, oci.Scheme):
+		return fromRegistry(ctx, location, o)
+	case isURL(location):
+		return o.check(fromURL(ctx, location, o))
+	}
+	return o.check(fromPath(location))
 }
 
 // FS returns the chart in the folder, or the archive, that is named dir in fsys.
 // Embed a folder with the "all:" prefix, or Go leaves out files such as _helpers.tpl.
 func FS(fsys fs.FS, dir string, opts ...Option) manifest.Source {
 	o := collect(opts)
-	return &source{name: dir, options: o, read: func(context.Context) (*loaded, error) {
+	return &source{name: dir, options: o, read: func(ctx context.Context) (*loaded, error) {
 		if fsys == nil {
 			return nil, invalid(errors.New("the file system is nil"))
 		}
-		return o.check(fromFS(fsys, dir))
+		root, err := o.check(fromFS(fsys, dir))
+		if err != nil {
+			return nil, err
+		}
+		return o.withDependencies(ctx, root, fsys, dir)
 	}}
 }
 
@@ -86,17 +108,22 @@ func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundl
 }
 
 func fromPath(location string) (*loaded, error) {
-	info, err := os.Stat(location)
-	switch {
+	switch _, err := os.Stat(location); {
 	case errors.Is(err, fs.ErrNotExist):
 		// The system's error would repeat the location, which may be a mistyped URL with a password.
 		return nil, errors.Wrap(fs.ErrNotExist, "want a folder, an archive, a URL, or a name together with its repository's URL")
 	case err != nil:
 		return nil, err
-	case info.IsDir():
-		return fromFS(os.DirFS(location), ".")
 	}
-	return fromFS(os.DirFS(filepath.Dir(location)), filepath.Base(location))
+	return fromFS(onDisk(location))
+}
+
+// onDisk returns a file system that holds the folder or file at location, and its name there.
+func onDisk(location string) (fs.FS, string) {
+	if info, err := os.Stat(location); err == nil && info.IsDir() {
+		return os.DirFS(location), "."
+	}
+	return os.DirFS(filepath.Dir(location)), filepath.Base(location)
 }
 
 func fromFS(fsys fs.FS, name string) (*loaded, error) {

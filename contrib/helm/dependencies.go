@@ -19,7 +19,7 @@ func (r *resolver) resolve(published *chart.Chart, given table) (*chart.Chart, t
 		}
 	}
 	if len(missing) > 0 {
-		return nil, nil, errors.Errorf("the chart depends on %s, which charts/ lacks: run helm dependency build", strings.Join(missing, ", "))
+		return nil, nil, errors.Errorf("the chart depends on %s, which charts/ lacks: run helm dependency build, or ask for a dependency update", strings.Join(missing, ", "))
 	}
 	c := copyChart(published)
 	if err := r.choose(c, given, ""); err != nil {

@@ -122,22 +122,7 @@ func assemble(r *reader, files archive.Files, depth int) (*chart.Chart, error) {
 	if depth > maxNesting {
 		return nil, errors.Errorf("sub-charts are nested more than %d deep", maxNesting)
 	}
-	own, nested := archive.Files{}, map[string]archive.Files{}
-	for name, data := range files {
-		rest, inCharts := strings.CutPrefix(name, "charts/")
-		if !inCharts || path.Ext(name) == ".prov" {
-			own[name] = bytes.TrimPrefix(data, []byte("\ufeff"))
-			continue
-		}
-		sub, inner, _ := strings.Cut(rest, "/")
-		if sub[0] == '_' || sub[0] == '.' || inner == "" && path.Ext(sub) != ".tgz" {
-			continue
-		}
-		if nested[sub] == nil {
-			nested[sub] = archive.Files{}
-		}
-		nested[sub][inner] = data
-	}
+	own, nested := split(files)
 	if err := r.admit(own); err != nil {
 		return nil, err
 	}
@@ -159,6 +144,27 @@ func assemble(r *reader, files archive.Files, depth int) (*chart.Chart, error) {
 		parent.AddDependency(sub)
 	}
 	return parent, nil
+}
+
+// split returns a chart's own files, and those of each entry in its charts/. An archive is one file without a name.
+func split(files archive.Files) (own archive.Files, nested map[string]archive.Files) {
+	own, nested = archive.Files{}, map[string]archive.Files{}
+	for name, data := range files {
+		rest, inCharts := strings.CutPrefix(name, "charts/")
+		if !inCharts || path.Ext(name) == ".prov" {
+			own[name] = bytes.TrimPrefix(data, []byte("\ufeff"))
+			continue
+		}
+		sub, inner, _ := strings.Cut(rest, "/")
+		if sub[0] == '_' || sub[0] == '.' || inner == "" && path.Ext(sub) != ".tgz" {
+			continue
+		}
+		if nested[sub] == nil {
+			nested[sub] = archive.Files{}
+		}
+		nested[sub][inner] = data
+	}
+	return own, nested
 }
 
 // loadAlone loads a chart without its sub-charts.

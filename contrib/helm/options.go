@@ -18,6 +18,12 @@ type options struct {
 	access      oci.Access
 	// limits is nil for rendering in this process.
 	limits *isolate.Limits
+
+	config           Config
+	dependencyUpdate bool
+	cacheDir         string
+	downloads        downloads
+	postRenderer     postRenderer
 }
 
 func collect(opts []Option) options {
@@ -29,6 +35,7 @@ func collect(opts []Option) options {
 }
 
 // WithRepository makes the location the name of a chart in the repository at url, like helm's --repo.
+// With [WithConfig], url may be @REPO.
 func WithRepository(url string) Option { return func(o *options) { o.repository = url } }
 
 // WithVersion asks for a version, such as "1.4.2", or the newest that meets a constraint, such as "^1.4".

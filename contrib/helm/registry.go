@@ -57,7 +57,7 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 	if err != nil {
 		return nil, invalid(err)
 	}
-	data, err := repo.Layer(ctx, layers[0], "")
+	data, err := repo.Layer(ctx, layers[0], o.downloads.cache)
 	if err != nil {
 		return nil, err
 	}

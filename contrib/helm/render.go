@@ -50,6 +50,9 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 		result.Warnings = append(result.Warnings, "chart "+meta.Name+" is deprecated")
 	}
 
+	if result.Files, err = o.postRenderer.apply(ctx, result.Files, given); err != nil {
+		return nil, err
+	}
 	notes := []string{result.Files[path.Join(meta.Name, "templates", notesFile)]}
 	for _, name := range slices.Sorted(maps.Keys(result.Files)) {
 		if !strings.HasSuffix(name, notesFile) {

@@ -26,6 +26,16 @@ func fromURL(ctx context.Context, location string, o options) (*loaded, error) {
 	return loadArchive(data, digestOf(data))
 }
 
+// fromConfigured is fromRepository for a repository that Helm's configuration may know.
+func fromConfigured(ctx context.Context, name string, o options) (*loaded, error) {
+	o, closeIdle, err := o.configured()
+	if err != nil {
+		return nil, err
+	}
+	defer closeIdle()
+	return fromRepository(ctx, name, o)
+}
+
 func fromRepository(ctx context.Context, name string, o options) (*loaded, error) {
 	base, err := parseURL(o.repository)
 	if err != nil {
@@ -48,19 +58,25 @@ func fromRepository(ctx context.Context, name string, o options) (*loaded, error
 	if address.RawQuery == "" && sameOrigin(address, base) {
 		address.RawQuery = base.RawQuery // some repositories take their token there
 	}
-	data, err := download(ctx, address, base, o.access)
-	if err != nil {
-		return nil, err
+	want := "sha256:" + strings.ToLower(strings.TrimPrefix(entry.Digest, "sha256:"))
+	data, cached := o.downloads.cache.Get(want)
+	if !cached {
+		if data, err = download(ctx, address, base, o.access); err != nil {
+			return nil, err
+		}
 	}
 	digest := digestOf(data)
-	if want := "sha256:" + strings.TrimPrefix(entry.Digest, "sha256:"); entry.Digest != "" && !strings.EqualFold(want, digest) {
+	if entry.Digest != "" && want != digest {
 		return nil, errors.Errorf("version %s has digest %s, but the repository's index says %s", entry.Version, digest, want)
+	}
+	if !cached && want == digest {
+		o.downloads.cache.Put(data)
 	}
 	return loadArchive(data, digest)
 }
 
 func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (indexEntry, error) {
-	data, err := download(ctx, indexURL, indexURL, o.access)
+	data, err := o.downloads.index(ctx, indexURL, o.access)
 	if err != nil {
 		return indexEntry{}, err
 	}

@@ -26,7 +26,12 @@ func dockerCredential(ctx context.Context, host string) (auth.Credential, error)
 	if dir == "" {
 		return auth.EmptyCredential, nil // many containers have no home
 	}
-	path, server := filepath.Join(dir, "config.json"), credentials.ServerAddressFromHostname(host)
+	return storedCredential(ctx, filepath.Join(dir, "config.json"), host)
+}
+
+// storedCredential returns the login for host in a file like Docker's config.json, which need not exist.
+func storedCredential(ctx context.Context, path, host string) (auth.Credential, error) {
+	server := credentials.ServerAddressFromHostname(host)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(data)) == 0 {
 		return auth.EmptyCredential, nil

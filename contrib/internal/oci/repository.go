@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -41,8 +42,11 @@ type Repository struct {
 	Close func()
 
 	remote *remote.Repository
-	// loginErr says why Docker's credentials could not be read. That matters only if the registry needs them.
+	// loginErr says why the stored credentials could not be read. That matters only if the registry needs them.
 	loginErr error
+	// logins is Access.Logins, until the registry refuses the login that it holds. usedLogins says that it holds one.
+	logins     string
+	usedLogins bool
 }
 
 // Artifact is a manifest, and the digest of what was asked for: the manifest, or the index that holds it.
@@ -63,16 +67,32 @@ func Open(location string, access Access) (*Repository, error) {
 		return nil, errors.Wrap(err, "want oci://HOST/NAME[:TAG][@DIGEST]")
 	}
 	transport, closeIdle := access.RoundTripper()
-	r := &Repository{Reference: repo.Reference.Reference, Close: closeIdle, remote: repo}
+	r := &Repository{Reference: repo.Reference.Reference, Close: closeIdle, remote: repo, logins: access.Logins}
 	repo.PlainHTTP, repo.TagListMaxPages = access.PlainHTTP, maxTagPages
-	repo.Client = &auth.Client{
+	client := &auth.Client{
 		Client:     &http.Client{Transport: transport},
 		Header:     http.Header{"User-Agent": {"davit"}},
 		Credential: r.credential(access),
 		Cache:      auth.NewCache(),
 	}
+	repo.Client = clientFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := client.Do(req)
+		if !r.usedLogins || !refused(err) && (err != nil || !refusal(resp.StatusCode)) {
+			return resp, err
+		}
+		// An outdated login must not stand in the way of Docker's, or of a public artifact.
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		r.logins, r.usedLogins, client.Cache = "", false, auth.NewCache()
+		return client.Do(req)
+	})
 	return r, nil
 }
+
+type clientFunc func(*http.Request) (*http.Response, error)
+
+func (f clientFunc) Do(req *http.Request) (*http.Response, error) { return f(req) }
 
 func (r *Repository) credential(a Access) auth.CredentialFunc {
 	switch host := r.remote.Reference.Registry; {
@@ -82,8 +102,12 @@ func (r *Repository) credential(a Access) auth.CredentialFunc {
 		return auth.StaticCredential(host, auth.Credential{AccessToken: a.Password})
 	}
 	// Public registries ask who is calling too, and are content with nobody.
-	return func(ctx context.Context, host string) (credential auth.Credential, _ error) {
-		credential, r.loginErr = dockerCredential(ctx, host)
+	return func(ctx context.Context, host string) (auth.Credential, error) {
+		credential, err := storedCredential(ctx, r.logins, host)
+		if r.usedLogins = credential != auth.EmptyCredential; !r.usedLogins {
+			credential, r.loginErr = dockerCredential(ctx, host)
+			r.loginErr = cmp.Or(r.loginErr, err)
+		}
 		return credential, ctx.Err()
 	}
 }
@@ -190,32 +214,40 @@ func (a *Artifact) Content(mediaTypes ...string) ([]ocispec.Descriptor, error) {
 
 // Layer fetches a layer, from cache if it is there and intact.
 func (r *Repository) Layer(ctx context.Context, layer ocispec.Descriptor, cache Cache) ([]byte, error) {
-	// The digest becomes a file name.
+	// The digest becomes part of a URL.
 	if err := layer.Digest.Validate(); err != nil {
 		return nil, errors.Wrapf(err, "layer %q", layer.Digest)
 	}
-	if data, ok := cache.get(layer); ok {
+	if data, ok := cache.Get(layer.Digest.String()); ok {
 		return data, nil
 	}
 	data, err := content.FetchAll(ctx, r.remote.Blobs(), layer)
 	if err != nil {
 		return nil, errors.Wrapf(r.explain(err), "layer %s", layer.Digest)
 	}
-	cache.put(layer, data)
+	cache.Put(data)
 	return data, nil
+}
+
+// refusal reports whether a status turns a login down. GitHub's registry answers 403, and does so to an outdated
+// login even for a public artifact.
+func refusal(status int) bool {
+	return status == http.StatusUnauthorized || status == http.StatusForbidden
+}
+
+func refused(err error) bool {
+	var response *errcode.ErrorResponse
+	return errors.Is(err, auth.ErrBasicCredentialNotFound) || errors.As(err, &response) && refusal(response.StatusCode)
 }
 
 // explain adds the remedy to the failures that have one.
 func (r *Repository) explain(err error) error {
-	var response *errcode.ErrorResponse
-	// GitHub's registry answers 403, and does so to an outdated login even for a public artifact.
-	refused := errors.Is(err, auth.ErrBasicCredentialNotFound) || errors.As(err, &response) &&
-		(response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
+	denied := refused(err)
 	switch err = hide.Queries(err); {
-	case refused && r.loginErr != nil:
-		return errors.Wrapf(err, "not authorized (cannot read Docker's credentials: %v)", r.loginErr)
-	case refused:
-		return errors.Wrap(err, "not authorized (check the name, give valid credentials, or renew or remove the docker login)")
+	case denied && r.loginErr != nil:
+		return errors.Wrapf(err, "not authorized (cannot read the stored credentials: %v)", r.loginErr)
+	case denied:
+		return errors.Wrap(err, "not authorized (check the name, give valid credentials, or renew or remove the docker login or helm registry login)")
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return errors.Wrap(err, "the registry does not use TLS (ask for plain HTTP if that is intended)")
 	}
