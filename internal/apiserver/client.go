@@ -61,8 +61,13 @@ func (c Client) DryRun() Client {
 	return c
 }
 
-// Writes reports whether the client's writes are real.
-func (c Client) Writes() bool { return c.fence != nil }
+// Fenced makes writes that go another way, if the client may write at all.
+func (c Client) Fenced(ctx context.Context, write func(context.Context) error) error {
+	if c.fence == nil {
+		return nil
+	}
+	return c.fence(ctx, write)
+}
 
 // Limit returns the bound on requests in flight.
 func (c Client) Limit() int { return cap(c.slots) }

@@ -62,10 +62,13 @@ func (j *job) awaitReady(ctx context.Context, tasks []*task, extra ...wait.Optio
 		return t.Is(object.StatefulSet) && (j.plan.Operation == release.OperationRollback || t.Entry.Digest == "") && (t.Modifies() || t.Doubt || t.Orphan)
 	})
 	if err := j.each(ctx, stuck, func(t *task) error {
-		deleted, err := rollout.Unstick(ctx, j.api.Cluster.Typed(), t.Ref.Namespace, t.Ref.Name)
-		for _, pod := range deleted {
-			j.Warn(ctx, "%s: deleted pod %s, which was stuck on an abandoned revision", t.Ref, pod)
-		}
+		err := j.api.Fenced(ctx, func(ctx context.Context) error {
+			deleted, err := rollout.Unstick(ctx, j.api.Cluster.Typed(), t.Ref.Namespace, t.Ref.Name)
+			for _, pod := range deleted {
+				j.Warn(ctx, "%s: deleted pod %s, which was stuck on an abandoned revision", t.Ref, pod)
+			}
+			return err
+		})
 		if apierrors.IsForbidden(err) {
 			j.Warn(ctx, "%s: cannot look for stuck pods: %v", t.Ref, err)
 			return nil

@@ -36,12 +36,9 @@ func (r *run) fail(ctx, work context.Context, cause error) error {
 		return &release.RollbackError{Err: cause, Revision: installed.Number, RollbackErr: r.rollBack(ctx)}
 	case r.executing.Atomic:
 		r.Emit(ctx, release.Event{Type: release.EventRollingBack, Err: cause})
-		// Unless an uninstall is under way, what earlier attempts have left goes too.
-		settled := journal.state.Find(func(rev *record.Revision) bool { return rev.Good() || rev.Is(release.StatusUninstalled) })
-		err := r.Bound(ctx, func(ctx context.Context) error {
-			return j.cleanUp(ctx, !settled.Good() && journal.state.Imported == "")
-		})
-		if err == nil && settled == nil && journal.state.Imported == "" {
+		attempts := onlyAttempts(journal.state)
+		err := r.Bound(ctx, func(ctx context.Context) error { return j.cleanUp(ctx, attempts > 0) })
+		if err == nil && attempts == len(journal.state.Revisions) {
 			err = journal.lock.Save(ctx, record.Release{})
 		}
 		return &release.RollbackError{Err: cause, RollbackErr: err}
@@ -49,6 +46,23 @@ func (r *run) fail(ctx, work context.Context, cause error) error {
 		return stderrors.Join(cause, errors.Wrap(r.Bound(ctx, func(ctx context.Context) error { return j.cleanUp(ctx, false) }), "cleaning up"))
 	}
 	return cause
+}
+
+// onlyAttempts returns how many failed installs a history ends with, if it is known that nothing but those has made any
+// of the release's objects, and otherwise 0.
+func onlyAttempts(state record.Release) (n int) {
+	for _, rev := range slices.Backward(state.Revisions) {
+		if rev.Is(release.StatusUninstalled) {
+			return n
+		}
+		if n++; rev.Good() || rev.Operation != string(release.OperationInstall) || state.Imported != "" {
+			return 0
+		}
+	}
+	if state.Revisions[0].Number > 1 { // what was trimmed is not known
+		return 0
+	}
+	return n
 }
 
 // cleanUp deletes what this run created, and if asked what the attempts before it did.

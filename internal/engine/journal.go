@@ -54,7 +54,7 @@ func (l *journal) recordIntent(ctx context.Context) error {
 	}
 	for _, steps := range [][]plan.Step{p.Pre, p.Post, p.Wanted} {
 		for _, s := range steps {
-			if entry := s.Want.Entry(); s.Writes() && !s.RestartOnly {
+			if entry := s.Want.Entry(); (s.Writes() && !s.RestartOnly) || s.Borrowed {
 				entry.UID, entry.Keep, entry.Adopted = s.Entry.UID, entry.Keep || s.Entry.Keep, s.Entry.Adopted || s.Predates
 				l.inventory.Entries[s.Ref] = entry
 			}

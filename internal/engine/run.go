@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	stderrors "errors"
 
@@ -61,7 +60,10 @@ func (e *Engine) Run(ctx context.Context, req Request) (*release.Result, error) 
 func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release]) (*record.Head[record.Release], error) {
 	for head.Lock == nil || r.DryRun {
 		unfinished, err := r.unfinished(ctx, head)
-		if unfinished != nil && !r.DryRun {
+		if unfinished != nil {
+			if r.DryRun {
+				r.job = unfinished
+			}
 			break
 		} else if err == nil {
 			err = r.prepare(ctx, head)
@@ -137,33 +139,12 @@ func (r *run) prepareAgain(ctx context.Context, lock *record.Lock[record.Release
 	}
 	unfinished, err := r.unfinished(ctx, lock.Head())
 	if unfinished != nil {
-		unfinished.api = unfinished.api.Writing(session.Fence(lock))
-		err = r.Bound(ctx, func(ctx context.Context) error { return unfinished.applyAll(ctx, unfinished.wanted) })
-		r.changed = r.changed || unfinished.wrote.Load()
+		err = r.finish(ctx, unfinished, lock)
 	}
 	if err != nil {
-		return errors.WithMessage(err, "finishing the replacement that the last run began")
+		return err
 	}
 	return r.prepare(ctx, lock.Head())
-}
-
-// unfinished returns the job that has to be done before a source is rendered, if there is one.
-func (r *run) unfinished(ctx context.Context, head *record.Head[record.Release]) (j *job, err error) {
-	current := cmp.Or(head.State.Current(), &record.Revision{})
-	if target, err := r.choose(head.State); err != nil || target.Source == nil || !r.planning.MayChange(current.Owner) {
-		return nil, nil // prepare meets it again
-	}
-	err = r.Bound(ctx, func(ctx context.Context) error {
-		p, err := plan.Unfinished(ctx, r.env, head, r.planning)
-		if p != nil {
-			j = newJob(r.Session, r.env, p, 0)
-			for _, t := range j.wanted {
-				r.Warn(ctx, "%s is first made as revision %d has it, whose run deleted it and did not get to create it", t.Ref, head.State.Newest().Number)
-			}
-		}
-		return err
-	})
-	return j, err
 }
 
 func (r *run) discover(ctx context.Context) error {

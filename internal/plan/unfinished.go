@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -19,7 +20,7 @@ import (
 
 // Unfinished returns a plan that makes again the Secrets and ConfigMaps which the last run deleted in order to replace
 // them, and never created, or nil. A source that looks up their values would otherwise make up new ones.
-func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release], options opt.Planning) (*Plan, error) {
+func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release], operation release.Operation, options opt.Planning) (*Plan, error) {
 	last := head.State.Newest()
 	if last == nil || last.Good() || last.Operation == string(release.OperationUninstall) || last.Operation == string(release.OperationRestore) {
 		return nil, nil
@@ -37,7 +38,7 @@ func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release],
 	if maps.DeleteFunc(sought, func(ref kube.Ref, _ string) bool { return object.Usable(live.Objects[ref]) }); len(sought) == 0 {
 		return nil, nil
 	}
-	p := &Plan{Rules: NewRules(head, options)}
+	p := &Plan{Rules: NewRules(head, options), Operation: operation, State: head.State}
 	if p.Rendering, err = env.renderStored(ctx, object.Renderer{Key: head.Key, APIs: env.API.APIs}, last); errors.Is(err, release.ErrDamaged) {
 		return nil, nil
 	} else if err != nil {
@@ -47,10 +48,12 @@ func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release],
 		if _, lost := sought[o.Ref]; lost && (o.Hook == nil || !slices.ContainsFunc(o.Hook.Delete, func(d manifest.DeletePolicy) bool { return d != manifest.DeleteBeforeCreation })) {
 			delete(sought, o.Ref)
 			p.Wanted = append(p.Wanted, Step{Change: release.Change{Ref: o.Ref, Action: release.ActionCreate}, Resource: o.Resource, Want: o, Live: live.Objects[o.Ref]})
+			p.Warnings = append(p.Warnings, fmt.Sprintf("%s is made as revision %d has it, whose run deleted it to replace it: the rest is planned only then", o.Ref, last.Number))
 		}
 	}
 	if len(p.Wanted) == 0 {
 		return nil, nil
 	}
+	p.Digest = p.digest()
 	return p, nil
 }

@@ -177,6 +177,8 @@ func TestStoredVersionIsMigrated(t *testing.T) {
 		w.traffic.Reset()
 		assert.ErrorContains(t, w.fails(w.upgrade(w.source(crdOf(version("v2", true, colour))))), "allow the migration of stored versions")
 		assert.ErrorContains(t, w.fails(w.upgrade(w.source(crdOf(version("v2", true, sizeField))), migrate)), "/theirs: by its new CRD, .spec.colour")
+		w.edit("admin", widgets, "spec: {versions: ["+version("v1", true, colour+", more: {type: string}")+"]}")
+		assert.ErrorIs(t, w.fails(w.upgrade(w.source(crdOf(version("v2", true, colour))), migrate, davit.WithForceConflicts(false))), release.ErrConflict)
 		blind := w.with()
 		blind.deny("/v1/widgets")
 		assert.ErrorContains(t, w.fails(next(blind)), "not all of its resources can be listed")

@@ -59,6 +59,9 @@ func TestReplacementThatWasKilledIsFinishedFirst(t *testing.T) {
 			w.must(w.install(chart("1")))
 			w.killAfter(func(r faults.Request) bool { return strings.HasSuffix(r.Path, "/secrets/db") }, func(w *world) { _, _ = w.upgrade(chart("2"), davit.WithRecreate(true)) })
 			require.Nil(t, w.get("secret/db"))
+			assert.Equal(t, "1 create", w.must(w.upgrade(chart("2"), davit.WithDryRun(true))).Plan.String())
+			require.ErrorIs(t, w.fails(w.upgrade(chart("2"), davit.WithPlanDigest("other"))), release.ErrPlanChanged)
+			require.Nil(t, w.get("secret/db"))
 			w.must(w.upgrade(chart("2"), davit.WithRecreate(true)))
 			assert.Equal(t, encoded("made-for-1"), w.field("secret/db", "data.password"))
 		})
@@ -110,4 +113,15 @@ func TestWhatAKilledRestoreMadeIsTheReleases(t *testing.T) {
 			follow(w, backup.New(w.client, key, vault))
 		})
 	}
+}
+
+func TestReplacementThatCannotBeFinishedHoldsNothingUp(t *testing.T) {
+	w := begin(t)
+	docs := func(v, image string) []string {
+		return []string{namespace("$NS-box"), meta(cm("a", v), "namespace: $NS-box"), deployment("web", image)}
+	}
+	w.deploy(docs("1", good)...)
+	_ = w.fails(w.upgrade(w.source(docs("2", bad)...)))
+	w.remove("ns/$NS-box")
+	assert.Contains(t, strings.Join(w.deploy(docs("3", good)...).Plan.Warnings, "\n"), "cannot be made again")
 }

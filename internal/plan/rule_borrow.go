@@ -2,13 +2,9 @@ package plan
 
 import (
 	"context"
-	stderrors "errors"
 	"reflect"
-	"sync"
 
 	"github.com/davit/davit/internal/object"
-	"github.com/davit/davit/internal/parallel"
-	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
 
@@ -28,28 +24,4 @@ func (j *judge) inspectBorrowed(ctx context.Context, s *step) error {
 		j.warn("%s differs from the chart's, and stays as it is, since it %s: to replace it, allow its adoption", s.Ref, j.Holder(s.Live))
 	}
 	return err
-}
-
-// borrowers spares a CRD that another release in the same storage uses. Any release may be one that cannot be read.
-func (g guards) borrowers(ctx context.Context, s *step) error {
-	heads, err := g.store.Heads(ctx, "")
-	var mu sync.Mutex
-	err = stderrors.Join(err, parallel.Each(ctx, g.limit, heads, func(head *record.Head[record.Release]) error {
-		if head.Key == g.Key {
-			return nil
-		}
-		return g.store.View(ctx, head.Key, func(head *record.Head[record.Release]) error {
-			inv, err := record.ReadInventory(ctx, g.store, head)
-			mu.Lock()
-			defer mu.Unlock()
-			if inv.Entries[s.Ref].Shared {
-				s.shield("release %s needs it", head.Key)
-			}
-			return err
-		})
-	}))
-	if err != nil && s.Entry.Shared {
-		s.shield("other releases may need it, and their records cannot all be read")
-	}
-	return context.Cause(ctx)
 }

@@ -88,7 +88,7 @@ func (u usage) exceeds(quota, status fields.Tree) (problems []string) {
 func (j *judge) checkQuotas(ctx context.Context, steps []Step) error {
 	namespaces := map[string][]Step{}
 	for _, s := range steps {
-		spent := s.Phase != "" && slices.Contains(s.Want.Hook.Delete, manifest.DeleteOnSuccess)
+		spent := s.Phase != "" && (s.Is(object.Pod) || slices.Contains(s.Want.Hook.Delete, manifest.DeleteOnSuccess)) // it gives its share back
 		adds := s.Live == nil || (s.Modifies() && s.Is(object.Service, object.Claim))
 		if known := namespaces[s.Ref.Namespace]; adds && !spent && len(s.Displaces) == 0 && (s.Phase == "" || !slices.ContainsFunc(known, func(k Step) bool { return k.Ref == s.Ref })) {
 			namespaces[s.Ref.Namespace] = append(known, s)
@@ -107,6 +107,9 @@ func (j *judge) checkQuota(ctx context.Context, namespace string, steps []Step) 
 		return errors.Wrapf(err, "listing the quotas of namespace %s", namespace)
 	}
 	for _, o := range Filter(j.Rendering.Objects, func(o *object.Object) bool { return object.Is(o.Ref, "ResourceQuota") && o.Ref.Namespace == namespace }) {
+		if quotas[o.Ref] != nil && (o.CreateOnly || len(o.Ignore) > 0) {
+			continue
+		}
 		// What goes before it is judged by the quota as it is, or by none.
 		if quotas[o.Ref] = o.Tree(); slices.ContainsFunc(steps, func(s Step) bool { return s.Stage() < o.Stage || strings.HasPrefix(string(s.Phase), "pre-") }) {
 			delete(quotas, o.Ref)

@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
 )
 
 // Migration takes a CRD's resources out of the versions that its update drops.
@@ -44,7 +45,8 @@ func (j *judge) planMigration(ctx context.Context, s *step, live fields.Tree, dr
 	knows := slices.ContainsFunc(old.Served, func(r kube.Resource) bool { return r.Version == def.Storage })
 	// A webhook moves fields, so only the new form can be judged. Otherwise a field stays where it is, and must be known there.
 	readers := []kube.Resource{m.To}
-	if fields.Text(live, "spec", "conversion", "strategy") != "Webhook" {
+	converts := fields.Text(live, "spec", "conversion", "strategy") == "Webhook"
+	if !converts {
 		readers = Filter(old.Served, func(r kube.Resource) bool {
 			return slices.Contains(fields.List(live, "status", "storedVersions"), any(r.Version))
 		})
@@ -52,9 +54,10 @@ func (j *judge) planMigration(ctx context.Context, s *step, live fields.Tree, dr
 		return errs.Invalid("its conversion to %s cannot be tried, since the cluster does not serve that: add the version in an upgrade of its own", def.Storage)
 	}
 	before, schema := object.Schemas(live), object.Schemas(wanted)[def.Storage]
-	for _, version := range dropped {
+	for _, stored := range fields.List(live, "status", "storedVersions") {
+		version := fmt.Sprint(stored)
 		served := slices.ContainsFunc(old.Served, func(r kube.Resource) bool { return r.Version == version })
-		if lost := object.RemovedFields(before[version], schema); !served && len(lost) > 0 && old.Converter == (kube.Ref{}) {
+		if lost := object.RemovedFields(before[version], schema); !served && len(lost) > 0 && !converts {
 			return errs.Invalid("resources that are stored as %s may lose %s, and cannot be read in that version: serve it first", version, lost[0])
 		}
 	}
@@ -71,10 +74,15 @@ func (j *judge) planMigration(ctx context.Context, s *step, live fields.Tree, dr
 			v["storage"], m.Versions = false, append(m.Versions, v)
 		}
 	}
+	for _, e := range s.Live.ManagedFields {
+		if fields.Owned(&e).Has(fields.Names("spec", "versions")) && !j.Helps(e.Manager) && !slices.Contains(s.TakeOver, e.Manager) {
+			s.Conflicts = append(s.Conflicts, release.Conflict{Path: "spec.versions", Manager: e.Manager})
+		}
+	}
 	s.Migration = m
 	s.Preparations = append(s.Preparations, fmt.Sprintf("rewrite its resources (%d) as %s, and take %s out of status.storedVersions", count, def.Storage, strings.Join(dropped, ", ")))
 	_, err = j.api.Patch(ctx, s.Resource, s.Ref, apiserver.Merge(j.Manager, fields.Tree{}).Of("status"))
-	return errors.Wrap(err, "its stored versions could not be changed")
+	return cmp.Or(j.MayTake(s.Conflicts), errors.Wrap(err, "its stored versions could not be changed"))
 }
 
 // tryRewrites returns how many resources there are.

@@ -23,7 +23,7 @@ import (
 func (j *job) migrateStored(ctx context.Context, t *task) error {
 	m := t.Migration
 	if m.Versions != nil {
-		if err := j.patch(ctx, t, apiserver.Merge(j.plan.Manager, fields.Tree{"spec": fields.Tree{"versions": m.Versions}})); err != nil {
+		if err := j.patch(ctx, t, apiserver.Merge(j.plan.Manager, fields.Tree{"metadata": fields.Tree{"uid": t.Live.UID}, "spec": fields.Tree{"versions": m.Versions}})); err != nil {
 			return errors.Wrap(err, "changing its storage version")
 		}
 	}
