@@ -14,6 +14,8 @@ import (
 type cloner struct {
 	// keepTypes and sawTypes are about Int and Float, which otherwise become int64 and float64.
 	keepTypes, sawTypes bool
+	// keepMarks is about Secret, which otherwise becomes its value.
+	keepMarks bool
 }
 
 func (c *cloner) clone(value any, depth int) (any, error) {
@@ -26,6 +28,12 @@ func (c *cloner) clone(value any, depth int) (any, error) {
 		return value, nil
 	case int:
 		return int64(v), nil
+	case Secret:
+		plain, err := c.clone(v.Value, depth+1)
+		if c.sawTypes = true; c.keepMarks && err == nil {
+			return marked(plain), nil
+		}
+		return plain, err
 	case Int:
 		if c.sawTypes = true; c.keepTypes {
 			return v, nil

@@ -12,6 +12,9 @@ type Float float64
 // [Int] or a [Float] have that type. It is for a source to which the difference matters.
 func (in Input) TypedValues() Values {
 	values := MergeValues(in.Values)
+	if unmarked, err := (&cloner{keepTypes: true}).clone(values, 0); err == nil {
+		values = unmarked.(Values)
+	}
 	retype(values, in.typed)
 	return values
 }

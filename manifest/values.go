@@ -103,7 +103,7 @@ func ResolveValues(defaults, user Values) Values {
 func cloneValues(values Values) Values {
 	out := make(Values, len(values))
 	for key, value := range values {
-		copied, err := (&cloner{keepTypes: true}).clone(value, 1)
+		copied, err := (&cloner{keepTypes: true, keepMarks: true}).clone(value, 1)
 		if err != nil {
 			copied = unusable{err}
 		}

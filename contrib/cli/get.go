@@ -2,11 +2,13 @@ package cli
 
 import (
 	"encoding/json"
+	"reflect"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/internal/leaves"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -17,7 +19,7 @@ func (a *app) getCommand() *cobra.Command {
 		a.getPart("manifest", "Print a revision's objects", func(p *printer, rel *release.Release) { p.objects(rel.Objects(), nil) }),
 		a.getPart("hooks", "Print a revision's hooks", func(p *printer, rel *release.Release) { p.objects(nil, rel.Hooks) }),
 		a.getPart("values", "Print the values that the user gave a revision", func(p *printer, rel *release.Release) {
-			encode(p, p.format, leaves.Map(rel.Values, withPoint))
+			encode(p, p.format, leaves.Map(manifest.Input{Values: rel.Values}.TypedValues(), withPoint))
 		}),
 		a.getPart("notes", "Print a revision's notes", func(p *printer, rel *release.Release) {
 			show(p, rel.Notes, func() {
@@ -41,6 +43,7 @@ func withPoint(f manifest.Float) json.Number {
 func (a *app) getPart(part, short string, write func(*printer, *release.Release)) *cobra.Command {
 	cmd := &cobra.Command{Use: part, Short: short}
 	revision := cmd.Flags().Int("revision", 0, "the revision's `number` (default the newest)")
+	reveal := cmd.Flags().Bool("show-decrypted", false, "print the values that sops has decrypted, in place of ***")
 	_ = cmd.RegisterFlagCompletionFunc("revision", a.suggest(revisionNumbers))
 	return a.onRelease(cmd, func(s *session, name string) error {
 		client, key, err := s.open(name)
@@ -48,9 +51,17 @@ func (a *app) getPart(part, short string, write func(*printer, *release.Release)
 			return err
 		}
 		rel, err := client.Get(s.ctx, key, *revision)
-		if err == nil {
-			write(s.out, rel)
+		if err != nil {
+			return err
 		}
-		return err
+		if !*reveal {
+			masked := davit.Masked(rel)
+			if !reflect.DeepEqual(masked.Values, rel.Values) {
+				s.progress.hint("decrypted values are masked: --show-decrypted prints them")
+			}
+			rel = masked
+		}
+		write(s.out, rel)
+		return nil
 	})
 }

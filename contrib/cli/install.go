@@ -61,5 +61,8 @@ func (f deployFlags) prepare(s *session, name, location string) (d deployment, e
 		d.options = append(d.options, davit.WithValues(d.values))
 	}
 	d.client, d.key, err = s.openToChange(name, f.run)
+	if err == nil && !f.run.dryRun {
+		f.source.warnIfStoredPlain(s)
+	}
 	return d, err
 }

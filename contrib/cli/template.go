@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/davit/davit/contrib/internal/hide"
 	"github.com/davit/davit/manifest"
 )
 
@@ -27,7 +28,7 @@ func (a *app) templateCommand() *cobra.Command {
   1. Render SOURCE with the values, and check what can be checked offline.
   2. Print the objects of each stage as YAML documents, and then the hooks.
 
-Secrets are printed as they are.`,
+Secrets and decrypted values are printed as they are.`,
 	}
 	flags, set := newSourceFlags(cmd), cmd.Flags()
 	in := manifest.Input{Revision: 1}
@@ -58,10 +59,10 @@ Secrets are printed as they are.`,
 		defer cancel()
 		bundle, err := manifest.Render(ctx, src, in)
 		if err != nil {
-			return err
+			return hide.MarkedIn(err, values)
 		}
 		for _, warning := range bundle.Warnings {
-			s.progress.warn(warning)
+			s.progress.warn(hide.Marked(warning, values))
 		}
 		objects := slices.DeleteFunc(slices.Clone(bundle.Objects()), func(o manifest.Object) bool {
 			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: crdGroup, Kind: "CustomResourceDefinition"}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/helm"
+	"github.com/davit/davit/contrib/sops"
 	"github.com/davit/davit/contrib/timoni"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -23,10 +24,12 @@ type valueFlags struct {
 	setJSON, setFile, setLiteral []string
 	// hollow names an input that looks like the output of a command that failed: a pipe without values, or a blank file.
 	hollow string
+	// decrypted says that a file was encrypted.
+	decrypted bool
 }
 
 func (f *valueFlags) addValueFlags(set *pflag.FlagSet) {
-	set.StringSliceVarP(&f.files, "values", "f", nil, "`files` of values in YAML, JSON or CUE, or - for the standard input; later ones win")
+	set.StringSliceVarP(&f.files, "values", "f", nil, "`files` of values in YAML, JSON or CUE, or - for the standard input; later ones win, and sops decrypts encrypted ones")
 	set.StringArrayVar(&f.set, "set", nil, "values in Helm's syntax, `KEY=VALUE`,..., laid over the files")
 	set.StringArrayVar(&f.setString, "set-string", nil, "like --set, with each value of `KEY=VALUE` a string")
 	set.StringArrayVar(&f.setJSON, "set-json", nil, "like --set, with `KEY=JSON`,... or one JSON object; --set wins over it")
@@ -90,6 +93,9 @@ func (f *valueFlags) readValues(s *session, path string, kind sourceKind) (value
 	}
 	var warnings []string
 	isCUE := strings.EqualFold(filepath.Ext(path), ".cue")
+	if sops.Detect(data) {
+		return f.decrypt(s, name, data, isCUE, kind)
+	}
 	if !isCUE {
 		values, warnings, err = manifest.DecodeValues(name, data)
 	}

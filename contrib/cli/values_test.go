@@ -44,17 +44,16 @@ func TestRepeatedValueIsAWarning(t *testing.T) {
 	}
 }
 
-func TestEncryptedInputIsRefused(t *testing.T) {
+func TestCiphertextThatCannotBeDecryptedIsRefused(t *testing.T) {
 	t.Parallel()
 	const ciphertext = "ENC[AES256_GCM,data:c2VjcmV0,iv:aXY=,tag:dGFn,type:str]"
 	const inYAML = "greeting: " + ciphertext + "\nsops:\n  mac: " + ciphertext
 	u := offline(t).typing(inYAML)
 	for _, args := range [][]string{
-		{chart, "-f", "-"},
 		{chart, "-f", u.file("v.json", `{"greeting": "`+ciphertext+`", "sops": {}}`)},
 		{chart, "-f", u.file("v.cue", `values: greeting: "`+ciphertext+`"`)},
 		{chart, "--set", `greeting=ENC[AES256_GCM\,data:c2VjcmV0]`},
-		{"testdata/module", "-f", u.file("v.yaml", "values:\n  "+inYAML)},
+		{"testdata/module", "-f", u.file("v.yaml", "values:\n  greeting: "+ciphertext)},
 		{"-"},
 	} {
 		assert.NotContains(t, u.fails("SOPS", append([]string{"template", "web"}, args...)...).stderr, "c2VjcmV0")

@@ -24,7 +24,7 @@ func plain(vals table) (manifest.Values, error) {
 	return out, errors.Wrap(err, "values")
 }
 
-// plainBut is plain, but with the numbers of typed, a result of manifest.MergeValues. That would not do by
+// plainBut is plain, but with the numbers and marks of typed, a result of manifest.MergeValues. That would not do by
 // itself, because it makes an empty list of a nil one, which is stored as null.
 func plainBut(vals, typed table) (manifest.Values, error) {
 	out, err := plain(vals)
@@ -34,7 +34,7 @@ func plainBut(vals, typed table) (manifest.Values, error) {
 	var restore func(value, typed any) any
 	restore = func(value, typed any) any {
 		switch typed := typed.(type) {
-		case manifest.Int, manifest.Float, float64:
+		case manifest.Int, manifest.Float, manifest.Secret, float64:
 			return typed
 		case table:
 			fields, _ := value.(table)

@@ -90,7 +90,7 @@ func (j *job) report() *release.Plan {
 	for _, t := range j.hooks() {
 		out.Hooks = append(out.Hooks, t.Change)
 	}
-	out.Warnings = slices.Compact(slices.Sorted(slices.Values(append(j.Warnings(), j.plan.Warnings...))))
+	out.Warnings = slices.Compact(slices.Sorted(slices.Values(append(j.Warnings(), j.Mask.AllMarked(j.plan.Warnings)...))))
 	return out
 }
 

@@ -145,14 +145,16 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 		if statuses, err = wait.New(e.API.Cluster, e.Defaults.WaitOptions...).Status(ctx, wait.Ref(refs...)); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(statuses, func(s wait.Status) bool { return len(s.Causes) > 0 }) {
-			return nil
+		env := plan.Env{API: e.API, Store: e.Releases()}
+		env.API.Mask = &mask.Masker{}
+		if err := env.LearnMarked(ctx, head, func() (record.Inventory, error) { return inv, nil }); err != nil {
+			statuses = nil
+			return err
 		}
-		// A pod's log may hold the release's Secrets.
-		api := e.API
-		api.Mask = &mask.Masker{}
-		api.LearnSecrets(ctx, refs)
-		statuses = api.Mask.Statuses(statuses)
+		if slices.ContainsFunc(statuses, func(s wait.Status) bool { return len(s.Causes) > 0 }) {
+			env.API.LearnSecrets(ctx, refs) // a pod's log may hold them
+		}
+		statuses = env.API.Mask.Statuses(statuses)
 		return context.Cause(ctx)
 	})
 	return statuses, err

@@ -203,7 +203,7 @@ func (r *run) result() *release.Result {
 	}
 	res := &release.Result{Release: rev.Summary(r.Key), Plan: j.report(), Changed: j.journal.recorded || j.journal.purged || j.wrote.Load() || r.changed}
 	if !j.plan.Uninstalls() {
-		res.Notes = j.plan.Rendering.Notes
+		res.Notes = r.Mask.Marked(j.plan.Rendering.Notes)
 	}
 	return res
 }

@@ -14,9 +14,10 @@ import (
 )
 
 // Error returns err with known values hidden in what the server and the pods said, also in the errors that a caller
-// can unwrap. davit's own words, such as the names of objects, stay readable. err itself is never changed.
+// can unwrap. davit's own words, such as the names of objects, stay readable, but for marked values.
+// err itself is never changed.
 func (m *Masker) Error(err error) error {
-	return cmp.Or(m.changed(err), err)
+	return cmp.Or(m.withoutMarked(err, m.changed(err)), err)
 }
 
 // changed returns nil if there is nothing to hide in err.
@@ -38,7 +39,7 @@ func (m *Masker) changed(err error) error {
 			return masked
 		}
 	case *release.ObjectError:
-		if cause := m.changed(e.Err); cause != nil {
+		if cause := m.withoutMarked(e.Err, m.changed(e.Err)); cause != nil {
 			return &release.ObjectError{Ref: e.Ref, Origin: e.Origin, Err: cause}
 		}
 	case *release.RollbackError:

@@ -1,4 +1,4 @@
-// Package mask keeps the values of a run's Secrets out of everything that the run reports.
+// Package mask keeps the values of a run's Secrets, and those that are marked as secret, out of everything that the run reports.
 package mask
 
 import (
@@ -24,9 +24,13 @@ type Masker struct {
 	mu sync.Mutex
 	// loaders are called on first use: most runs report nothing that needs masking.
 	loaders []func() map[string]any
-	// forms are the spellings of the values, by their first bytes, so that a text costs the same however many there are.
-	forms map[string][]string
+	// marked is the part of all that is for marked values, and whole has those as they are.
+	all, marked forms
+	whole       map[string]bool
 }
+
+// forms are the spellings of values, by their first bytes, so that a text costs the same however many there are.
+type forms map[string][]string
 
 // indexed is the length of the shortest form: one character in quotes.
 const indexed = 3
@@ -43,64 +47,46 @@ func (m *Masker) load() {
 		data, _ := load()["data"].(map[string]any)
 		for _, v := range data {
 			if encoded, ok := v.(string); ok {
-				m.add(encoded)
+				m.all.add(encoded)
 			}
 		}
 	}
 	m.loaders = nil
 }
 
-func (m *Masker) add(encoded string) {
-	m.addForm(encoded)
+func (f *forms) add(encoded string) {
+	f.addForm(encoded)
 	raw, _ := base64.StdEncoding.DecodeString(encoded) // what does not decode is known by its encoded form
 	plain := strings.TrimSpace(string(raw))
 	if len(plain) < shortest {
-		m.addForm(strconv.Quote(plain))
+		f.addForm(strconv.Quote(plain))
 		return
 	}
-	m.addForm(plain)
+	f.addForm(plain)
 	const longestEcho = 64 << 10
 	if len(plain) > longestEcho && !utf8.ValidString(plain) {
 		return
 	}
 	quoted := strconv.Quote(plain)
-	m.addForm(quoted[1 : len(quoted)-1])
+	f.addForm(quoted[1 : len(quoted)-1])
 	for line := range strings.Lines(plain) {
 		if line = strings.TrimSpace(line); len(line) >= shortestLine {
-			m.addForm(line)
+			f.addForm(line)
 		}
 	}
 }
 
-func (m *Masker) addForm(form string) {
+func (f *forms) addForm(form string) {
 	if len(form) < indexed {
 		return
 	}
-	if m.forms == nil {
-		m.forms = map[string][]string{}
+	if *f == nil {
+		*f = forms{}
 	}
-	alike := m.forms[form[:indexed]]
+	alike := (*f)[form[:indexed]]
 	if i, known := slices.BinarySearch(alike, form); !known {
-		m.forms[form[:indexed]] = slices.Insert(alike, i, form)
+		(*f)[form[:indexed]] = slices.Insert(alike, i, form)
 	}
-}
-
-// Value returns a copy of a decoded value with every known value hidden. It goes before an encoding, which could fold
-// or escape a value.
-func (m *Masker) Value(value any) any {
-	switch v := value.(type) {
-	case string:
-		return m.Text(v)
-	case []any:
-		return mapped(v, m.Value)
-	case map[string]any:
-		out := make(map[string]any, len(v))
-		for key := range v {
-			out[key] = m.Value(v[key])
-		}
-		return out
-	}
-	return value
 }
 
 func mapped[T any](all []T, f func(T) T) []T {
@@ -119,10 +105,17 @@ func (m *Masker) Text(s string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.load()
+	return m.all.hide(s)
+}
+
+func (f *forms) hide(s string) string {
+	if len(*f) == 0 {
+		return s
+	}
 	var out strings.Builder
 	shown := 0 // s is dealt with up to here
 	for i := 0; i+indexed <= len(s); i++ {
-		for _, form := range m.forms[s[i:i+indexed]] {
+		for _, form := range (*f)[s[i:i+indexed]] {
 			if i+len(form) <= shown || !strings.HasPrefix(s[i:], form) {
 				continue
 			}

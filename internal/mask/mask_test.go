@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
 )
@@ -56,4 +57,17 @@ func TestMaskingLeavesTheErrorAsItWas(t *testing.T) {
 	assert.Equal(t, Hidden, unready.Statuses[0].Causes[0].Log[0])
 	assert.Len(t, release.ObjectErrors(masked), 1)
 	assert.Same(t, masked, m.Error(masked))
+}
+
+func TestMarkedValues(t *testing.T) {
+	var m Masker
+	m.LearnMarked(manifest.MergeValues(manifest.Values{"open": "visible", "closed": manifest.Secret{Value: manifest.Values{
+		"text": "it's <b>", "list": []any{"first-user", "second-user"}, "big": 12345678, "small": 3, "flag": true,
+	}}}))
+	require.Equal(t, map[string]any{
+		"json": `{"a":"***"}`, "yaml": "a: '***'", "float": "***", "number": "***", "***": "x", "***5": "y", "others": []any{"visible", int64(3), true},
+	}, m.Value(map[string]any{
+		"json": `{"a":"it's \u003cb\u003e"}`, "yaml": "a: 'it''s <b>'", "float": "1.2345678e+07", "number": int64(12345678),
+		"first-user": "x", "second-user": "y", "others": []any{"visible", int64(3), true},
+	}))
 }

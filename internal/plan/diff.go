@@ -3,6 +3,7 @@ package plan
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -43,7 +44,10 @@ func show(m *mask.Masker, ref kube.Ref, live fields.Tree, differences []fields.D
 		if object.Is(ref, object.Secret) {
 			d.Old, d.New = hide(d.Path, d.Old, mask.Hidden+" (before)"), hide(d.Path, d.New, mask.Hidden+" (after)")
 		}
-		out := release.FieldDiff{Path: fields.String(d.Path), Live: fields.YAML(m.Value(d.Old)), Wanted: fields.YAML(m.Value(d.New))}
+		out := release.FieldDiff{Path: m.Marked(fields.String(d.Path)), Live: fields.YAML(m.Value(d.Old)), Wanted: fields.YAML(m.Value(d.New))}
+		if out.Live == out.Wanted && strings.Contains(out.Live, mask.Hidden) { // they differ only in what is hidden
+			out.Live, out.Wanted = out.Live+" (before)", out.Wanted+" (after)"
+		}
 		if i := slices.IndexFunc(taken, func(l fields.Loss) bool { return fields.Overlap(live, d.Path, l.Path) }); i >= 0 {
 			out.Manager = taken[i].Manager
 		}

@@ -37,6 +37,7 @@ func Import(ctx context.Context, env Env, history []*release.Release, manager st
 			rev.Status = string(release.StatusInterrupted)
 		}
 		rev.Images, rev.Digest, rev.HasValues, rev.HasHooks = rendered.Images, rendered.Digest, len(rendered.Values) > 0, len(rendered.Hooks) > 0
+		rev.Secrets = rendered.Secrets()
 		if rev.Contents, err = store(rendered.Stored()); err != nil {
 			return nil, err
 		}

@@ -127,6 +127,9 @@ func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head
 		if d.Inventory, err = inventory(); err != nil {
 			return err
 		}
+		if err := env.LearnMarked(ctx, head, inventory); err != nil {
+			return err
+		}
 		recorded := apiserver.Sought{}
 		for ref, e := range d.Inventory.Entries {
 			if !e.Home && !e.Hook {

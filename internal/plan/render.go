@@ -36,6 +36,7 @@ func (e Env) render(ctx context.Context, head *record.Head[record.Release], targ
 	if err != nil {
 		return nil, err
 	}
+	e.API.Mask.LearnMarked(manifest.MergeValues(in.Values))
 	bundle, err := manifest.Render(ctx, target.Source, in)
 	if errors.Is(err, manifest.ErrNoValues) && len(options.Values) == 0 { // reused values are dropped for such a source
 		in.Values = nil
@@ -61,6 +62,7 @@ func (e Env) renderStored(ctx context.Context, renderer object.Renderer, rev *re
 	if err != nil {
 		return nil, err
 	}
+	e.API.Mask.LearnMarked(rel.Values)
 	return e.learn(renderer.RenderStored(ctx, rel))
 }
 
@@ -74,6 +76,7 @@ func (e Env) learn(r *object.Rendering, err error) (*object.Rendering, error) {
 			e.API.Mask.Learn(o.Tree)
 		}
 	}
+	r.Images = e.API.Mask.AllMarked(r.Images)
 	return r, nil
 }
 

@@ -117,6 +117,7 @@ func (r *Repair) rebuildHistory(ctx context.Context, env Env) error {
 			return err
 		}
 		rev.Digest, rev.Images, rev.HasValues, rev.HasHooks = rendered.Digest, rendered.Images, len(rendered.Values) > 0, len(rendered.Hooks) > 0
+		rev.Secrets = rendered.Secrets()
 		if describes(r.Inventory, rendered) {
 			deployed = i
 		}

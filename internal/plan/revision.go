@@ -20,11 +20,13 @@ func (d *draft) describe() error {
 		Number: nextNumber(d.State), Status: string(release.StatusPending), Operation: string(d.Operation), Undo: d.target.Undo, Started: record.Now(),
 		Description: d.Description, Owner: d.Owner, Annotations: d.Annotations,
 		Source: record.Source(r.Info), Images: r.Images, Digest: r.Digest, HasValues: len(r.Values) > 0, HasHooks: len(r.Hooks) > 0,
+		Secrets: r.Secrets(),
 	}
 	// Labels last, so that a query keeps finding the release. The other metadata is each revision's own.
 	rev.Labels = record.Overlay(cmp.Or(from, d.State.Current(), &rev).Labels, d.Labels)
 	if from != nil {
 		rev.Contents, rev.Source, rev.Images, rev.HasValues, rev.HasHooks = from.Contents, from.Source, from.Images, from.HasValues, from.HasHooks
+		rev.Secrets = from.Secrets
 		rev.Annotations = record.Overlay(from.Annotations, d.Annotations) // they describe the contents, as a commit does
 		if d.Operation == release.OperationRollback {
 			rev.RolledBackTo = from.Number
@@ -41,7 +43,7 @@ func (d *draft) describe() error {
 	case d.Uninstalls():
 	case d.target.MustMatch != nil && (!deployed || newest != d.target.MustMatch):
 		return errs.New(release.ErrExists, "the release already exists, at revision %d, with other contents: upgrade it instead", newest.Number)
-	case !deployed || d.Restart:
+	case !deployed || d.Restart || rev.Secrets > newest.Secrets: // new marks must be stored to last
 		d.Scope = Revise
 	// A description or annotations that the caller did not give are no reason for a new revision.
 	case newest.Owner != rev.Owner || !maps.Equal(newest.Labels, rev.Labels) || (rev.Description != "" && rev.Description != newest.Description),

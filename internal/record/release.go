@@ -61,6 +61,8 @@ type Revision struct {
 	Digest    string `json:"digest,omitempty"`
 	HasValues bool   `json:"hasValues,omitempty"`
 	HasHooks  bool   `json:"hasHooks,omitempty"`
+	// Secrets counts the values that are marked as secret, so that a run reads only the revisions that have some.
+	Secrets int `json:"secrets,omitempty"`
 	// Contents is shared with the revision that a rollback or uninstall took it from.
 	Contents Blob `json:"contents,omitzero"`
 }

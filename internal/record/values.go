@@ -19,12 +19,25 @@ const (
 	typedInt   = 'I'
 	typedFloat = 'F'
 	wholeFloat = 'f'
+	secret     = 'S'
+	// beforeMarks parts the letters for numbers from those for all scalars.
+	beforeMarks = "/"
 )
 
-// ValueTypes returns what JSON loses of values: a letter for each number, up to the last that needs one.
+// ValueTypes returns what JSON loses of values: a letter for each number, up to the last that needs one. If some
+// values are marked as secret, a letter for each scalar follows.
 func ValueTypes(values manifest.Values) string {
-	var letters []byte
-	mapNumbers(manifest.MergeValues(values), func(number any) any {
+	var letters, marks []byte
+	values = manifest.MergeValues(values)
+	mapScalars(values, func(scalar any) any {
+		if s, marked := scalar.(manifest.Secret); marked {
+			marks = append(marks, secret)
+			return s.Value
+		}
+		marks = append(marks, asInJSON)
+		return scalar
+	})
+	mapNumbers(values, func(number any) any {
 		letter := byte(asInJSON)
 		switch n := number.(type) {
 		case manifest.Int:
@@ -39,8 +52,12 @@ func ValueTypes(values manifest.Values) string {
 		letters = append(letters, letter)
 		return number
 	})
-	return strings.TrimRight(string(letters), string(asInJSON))
+	trim := func(letters []byte) string { return strings.TrimRight(string(letters), string(asInJSON)) }
+	return strings.TrimSuffix(trim(letters)+beforeMarks+trim(marks), beforeMarks)
 }
+
+// Secrets counts the values that are marked as secret.
+func (c Contents) Secrets() int { return strings.Count(c.ValueTypes, string(secret)) }
 
 // DecodeValues returns stored values, with the types that [ValueTypes] noted.
 func DecodeValues(data json.RawMessage, types string) (values manifest.Values, err error) {
@@ -50,6 +67,7 @@ func DecodeValues(data json.RawMessage, types string) (values manifest.Values, e
 	if err := kjson.Unmarshal(data, &values); err != nil || types == "" {
 		return values, err
 	}
+	types, marks, _ := strings.Cut(types, beforeMarks)
 	mapNumbers(values, func(number any) any {
 		if types == "" {
 			return number
@@ -71,6 +89,13 @@ func DecodeValues(data json.RawMessage, types string) (values manifest.Values, e
 		}
 		return number
 	})
+	mapScalars(values, func(scalar any) any {
+		if marks != "" && marks[0] == secret {
+			scalar = manifest.Secret{Value: scalar}
+		}
+		marks = marks[min(1, len(marks)):]
+		return scalar
+	})
 	return values, nil
 }
 
@@ -84,18 +109,29 @@ func PlainInts(values manifest.Values) {
 	})
 }
 
-// mapNumbers replaces the numbers in value, in the order in which its JSON has them.
-func mapNumbers(value any, f func(any) any) any {
+func mapNumbers(values manifest.Values, f func(any) any) {
+	mapScalars(values, func(scalar any) any {
+		switch scalar.(type) {
+		case int64, float64, manifest.Int, manifest.Float:
+			return f(scalar)
+		}
+		return scalar
+	})
+}
+
+// mapScalars replaces the scalars in value, other than nulls, in the order in which its JSON has them.
+func mapScalars(value any, f func(any) any) any {
 	switch v := value.(type) {
+	case nil:
 	case manifest.Values:
 		for _, key := range slices.Sorted(maps.Keys(v)) {
-			v[key] = mapNumbers(v[key], f)
+			v[key] = mapScalars(v[key], f)
 		}
 	case []any:
 		for i := range v {
-			v[i] = mapNumbers(v[i], f)
+			v[i] = mapScalars(v[i], f)
 		}
-	case int64, float64, manifest.Int, manifest.Float:
+	default:
 		return f(v)
 	}
 	return value

@@ -126,8 +126,10 @@ func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func
 	}
 	var head *record.Head[record.Release]
 	if err := r.Bound(ctx, func(ctx context.Context) (err error) {
-		head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key), releases[0].History.Manager)
-		return err
+		if head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key), releases[0].History.Manager); err != nil {
+			return err
+		}
+		return r.learnMarked(ctx, releases[0], head)
 	}); err != nil {
 		return err
 	}

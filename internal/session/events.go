@@ -41,7 +41,7 @@ func levelOf(e release.Event) slog.Level {
 
 // Warn reports a warning and keeps it, unless the call has given it before.
 func (s *Session) Warn(ctx context.Context, format string, args ...any) {
-	warning := fmt.Sprintf(format, args...)
+	warning := s.Mask.Marked(fmt.Sprintf(format, args...))
 	s.mu.Lock()
 	known := slices.Contains(s.warnings, warning)
 	if !known {

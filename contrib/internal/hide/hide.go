@@ -3,11 +3,13 @@ package hide
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/davit/davit/contrib/internal/leaves"
 	"github.com/davit/davit/manifest"
 )
 
@@ -53,6 +55,21 @@ func Texts(message string, secrets []string, quote func(string) string) string {
 		}
 	}
 	return strings.NewReplacer(pairs...).Replace(message)
+}
+
+// Marked masks each manifest.Secret among values in message.
+func Marked(message string, values manifest.Values) string {
+	var secrets []string
+	leaves.Map(values, func(s manifest.Secret) manifest.Secret {
+		secrets = append(secrets, fmt.Sprint(s.Value))
+		return s
+	})
+	return Texts(message, secrets, strconv.Quote)
+}
+
+// MarkedIn is Marked for the text of an error.
+func MarkedIn(err error, values manifest.Values) error {
+	return reworded{err, Marked(err.Error(), values)}
 }
 
 // Login returns a location without the user and password that it may hold, even if they are not escaped.
