@@ -47,6 +47,7 @@ type sourceFlags struct {
 	devel, subNotes, plainHTTP        bool
 	creds, username, password, caFile string
 	profiles                          []string
+	mirrorFlags
 	// transport is nil for the default.
 	transport http.RoundTripper
 	// pipeName is set if SOURCE can be read only once, and piped is then what it held.
@@ -74,6 +75,7 @@ func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 	set.StringVar(&f.password, "password", "", "the `password` of --creds, given apart")
 	set.StringVar(&f.caFile, "ca-file", "", "trust the authorities in this PEM `file` for the registry or repository")
 	set.BoolVar(&f.plainHTTP, "plain-http", false, "reach the registry without TLS")
+	f.addMirrorFlags(set)
 	cmd.MarkFlagsMutuallyExclusive("creds", "username")
 	cmd.MarkFlagsMutuallyExclusive("creds", "password")
 	return f
@@ -101,6 +103,9 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 	src := f.source(s, kind, location)
 	if len(s.transformers) > 0 {
 		src = manifest.Transform(src, s.transformers...)
+	}
+	if src, err = f.mirrored(src); err != nil {
+		return nil, nil, err
 	}
 	values, err := f.values(s, kind)
 	return src, values, err

@@ -30,39 +30,16 @@ func (a *app) templateCommand() *cobra.Command {
 
 Secrets and decrypted values are printed as they are.`,
 	}
-	flags, set := newSourceFlags(cmd), cmd.Flags()
-	in := manifest.Input{Revision: 1}
-	set.StringVar(&in.ServerVersion, "kube-version", "", "the Kubernetes `version` to render for")
-	set.StringSliceVarP(&in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for besides the built-in ones, such as example.com/v1")
-	set.BoolVar(&in.IsUpgrade, "is-upgrade", false, "render as for an upgrade")
+	flags, set := newOfflineFlags(cmd), cmd.Flags()
 	noHooks := set.Bool("no-hooks", false, "leave the hooks out")
 	skipCRDs := set.Bool("skip-crds", false, "leave the CRDs out")
 	includeCRDs := set.Bool("include-crds", true, "print the CRDs")
 	set.Bool("create-namespace", false, "has no effect, as in Helm")
 	set.Lookup("include-crds").Hidden, set.Lookup("create-namespace").Hidden = true, true
 	return a.onSource(cmd, func(s *session, name, location string) error {
-		if len(name) > maxNameLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits, dashes and dots", name, maxNameLength)
-		}
-		src, values, err := flags.load(s, location)
+		bundle, err := flags.render(s, name, location)
 		if err != nil {
 			return err
-		}
-		if in.Name, in.Values = name, values; in.APIVersions != nil {
-			in.APIVersions = append(each(scheme.Scheme.PrioritizedVersionsAllGroups(), schema.GroupVersion.String), append(in.APIVersions, crdGroup+"/v1")...)
-		}
-		if in.Namespace, err = s.currentNamespace(); err != nil {
-			in.Namespace = "default"
-			s.progress.warn("rendering for namespace default: " + err.Error())
-		}
-		ctx, cancel := s.bounded()
-		defer cancel()
-		bundle, err := manifest.Render(ctx, src, in)
-		if err != nil {
-			return hide.MarkedIn(err, values)
-		}
-		for _, warning := range bundle.Warnings {
-			s.progress.warn(hide.Marked(warning, values))
 		}
 		objects := slices.DeleteFunc(slices.Clone(bundle.Objects()), func(o manifest.Object) bool {
 			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: crdGroup, Kind: "CustomResourceDefinition"}
@@ -73,4 +50,50 @@ Secrets and decrypted values are printed as they are.`,
 		s.out.objects(objects, bundle.Hooks)
 		return nil
 	})
+}
+
+// offlineFlags are the flags of a command that renders without a cluster.
+type offlineFlags struct {
+	*sourceFlags
+	in manifest.Input
+}
+
+func newOfflineFlags(cmd *cobra.Command) *offlineFlags {
+	f, set := &offlineFlags{sourceFlags: newSourceFlags(cmd), in: manifest.Input{Revision: 1}}, cmd.Flags()
+	set.StringVar(&f.in.ServerVersion, "kube-version", "", "the Kubernetes `version` to render for")
+	set.StringSliceVarP(&f.in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for besides the built-in ones, such as example.com/v1")
+	set.BoolVar(&f.in.IsUpgrade, "is-upgrade", false, "render as for an upgrade")
+	return f
+}
+
+func (f *offlineFlags) render(s *session, name, location string) (*manifest.Bundle, error) {
+	if len(name) > maxNameLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, errors.Errorf("%q is not a valid release name: use up to %d lower-case letters, digits, dashes and dots", name, maxNameLength)
+	}
+	src, values, err := f.load(s, location)
+	if err != nil {
+		return nil, err
+	}
+	in := &f.in
+	if in.Name, in.Values = name, values; in.APIVersions != nil {
+		in.APIVersions = append(each(scheme.Scheme.PrioritizedVersionsAllGroups(), schema.GroupVersion.String), append(in.APIVersions, crdGroup+"/v1")...)
+	}
+	if in.Namespace, err = s.currentNamespace(); err != nil {
+		in.Namespace = "default"
+		s.progress.warn("rendering for namespace default: " + err.Error())
+	}
+	ctx, cancel := s.bounded()
+	defer cancel()
+	bundle, err := manifest.Render(ctx, src, *in)
+	if err != nil {
+		return nil, hide.MarkedIn(err, values)
+	}
+	for _, warning := range bundle.Warnings {
+		f.warn(s, warning)
+	}
+	return bundle, nil
+}
+
+func (f *offlineFlags) warn(s *session, warning string) {
+	s.progress.warn(hide.Marked(warning, f.in.Values))
 }
