@@ -109,6 +109,7 @@ func (p *printer) summary(rev release.Summary) {
 	p.field("REVISION", strconv.Itoa(rev.Revision))
 	p.field("UPDATED", timestamp(updated(rev)))
 	p.field("SOURCE", sourceOf(rev))
+	p.field("VERIFIED", rev.Source.Verified)
 	p.field("OWNER", rev.Owner)
 	p.field("DESCRIPTION", description(rev))
 }

@@ -48,6 +48,7 @@ type sourceFlags struct {
 	creds, username, password, caFile string
 	profiles                          []string
 	mirrorFlags
+	verifyFlags
 	// transport is nil for the default.
 	transport http.RoundTripper
 	// pipeName is set if SOURCE can be read only once, and piped is then what it held.
@@ -76,6 +77,7 @@ func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 	set.StringVar(&f.caFile, "ca-file", "", "trust the authorities in this PEM `file` for the registry or repository")
 	set.BoolVar(&f.plainHTTP, "plain-http", false, "reach the registry without TLS")
 	f.addMirrorFlags(set)
+	f.addVerifyFlags(set)
 	cmd.MarkFlagsMutuallyExclusive("creds", "username")
 	cmd.MarkFlagsMutuallyExclusive("creds", "password")
 	return f
@@ -98,6 +100,9 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 		return nil, nil, err
 	}
 	if err := checkFlagsFit(s, kind); err != nil {
+		return nil, nil, err
+	}
+	if err := f.prepareVerify(s, kind, f.caFile); err != nil {
 		return nil, nil, err
 	}
 	src := f.source(s, kind, location)
@@ -205,9 +210,9 @@ func (f *sourceFlags) source(s *session, kind sourceKind, location string) manif
 	case kind == kindBuiltIn:
 		return s.sources[location]
 	case kind == kindChart:
-		return helm.Chart(location, f.chartOptions()...)
+		return helm.Chart(location, append(f.chartOptions(), f.forChart...)...)
 	case kind == kindModule:
-		return timoni.Module(location, f.moduleOptions()...)
+		return timoni.Module(location, append(f.moduleOptions(), f.forModule...)...)
 	case kind == kindKustomize:
 		return kustomize.Path(location)
 	case kind == kindCompose:

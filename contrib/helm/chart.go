@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -58,7 +59,7 @@ func (o options) open(ctx context.Context, location string) (*loaded, error) {
 	case isURL(location):
 		return o.check(fromURL(ctx, location, o))
 	}
-	return o.check(fromPath(location))
+	return o.check(o.fromPath(location))
 }
 
 // FS returns the chart in the folder, or the archive, that is named dir in fsys.
@@ -69,7 +70,7 @@ func FS(fsys fs.FS, dir string, opts ...Option) manifest.Source {
 		if fsys == nil {
 			return nil, invalid(errors.New("the file system is nil"))
 		}
-		root, err := o.check(fromFS(fsys, dir))
+		root, err := o.check(o.fromFS(fsys, dir))
 		if err != nil {
 			return nil, err
 		}
@@ -107,7 +108,7 @@ func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundl
 	return bundle, errors.Wrapf(err, "chart %s", s.name)
 }
 
-func fromPath(location string) (*loaded, error) {
+func (o options) fromPath(location string) (*loaded, error) {
 	switch _, err := os.Stat(location); {
 	case errors.Is(err, fs.ErrNotExist):
 		// The system's error would repeat the location, which may be a mistyped URL with a password.
@@ -115,7 +116,7 @@ func fromPath(location string) (*loaded, error) {
 	case err != nil:
 		return nil, err
 	}
-	return fromFS(onDisk(location))
+	return o.fromFS(onDisk(location))
 }
 
 // onDisk returns a file system that holds the folder or file at location, and its name there.
@@ -126,20 +127,23 @@ func onDisk(location string) (fs.FS, string) {
 	return os.DirFS(filepath.Dir(location)), filepath.Base(location)
 }
 
-func fromFS(fsys fs.FS, name string) (*loaded, error) {
+func (o options) fromFS(fsys fs.FS, name string) (*loaded, error) {
 	f, err := fsys.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
 	if info, err := f.Stat(); err == nil && info.IsDir() {
+		if err := o.refuseFolder(); err != nil {
+			return nil, err
+		}
 		return loadFolder(fsys, name)
 	}
 	data, err := archive.ReadAll(f)
 	if err != nil {
 		return nil, err
 	}
-	return loadArchive(data, digestOf(data))
+	return o.loadSigned(data, path.Base(name), func() ([]byte, error) { return readProvenance(fsys, name) })
 }
 
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }

@@ -244,7 +244,7 @@ func (u *updater) read(ctx context.Context, n need, fsys fs.FS) (*loaded, error)
 		if fsys == nil {
 			fsys, name = onDisk(name)
 		}
-		sub, err := o.check(fromFS(fsys, name))
+		sub, err := o.check(o.fromFS(fsys, name))
 		return sub, errors.Wrap(err, n.repository)
 	}
 	if !sameServer(u.urlOf(u.origin), u.urlOf(n.repository)) {

@@ -30,6 +30,8 @@ type loaded struct {
 	files   archive.Files
 	digest  string
 	schemas schemaCache
+	// verified names the signers that were checked.
+	verified string
 }
 
 // reader holds what a chart and its sub-charts have used of their limits.

@@ -16,6 +16,7 @@ type options struct {
 	prereleases bool
 	subNotes    bool
 	access      oci.Access
+	signatures
 	// limits is nil for rendering in this process.
 	limits *isolate.Limits
 

@@ -53,18 +53,10 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 	if artifact.Config.MediaType != configMediaType {
 		return nil, invalid(errors.Errorf("the artifact is not a chart: %s", artifact.Kind()))
 	}
-	layers, err := artifact.Content(layerMediaType, legacyLayerMediaType)
-	if err != nil {
-		return nil, invalid(err)
-	}
-	data, err := repo.Layer(ctx, layers[0], o.downloads.cache)
-	if err != nil {
-		return nil, err
-	}
 	if repo.Reference != "" {
-		return o.check(loadArchive(data, artifact.Digest))
+		return o.check(o.loadPulled(ctx, repo, artifact))
 	}
-	return loadArchive(data, artifact.Digest)
+	return o.loadPulled(ctx, repo, artifact)
 }
 
 // tagOf returns the tag that Helm pushes a version under. A tag cannot hold "+".

@@ -63,9 +63,10 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 			notes = append(notes, result.Files[name])
 		}
 	}
-	stages := out.stages(in.Namespace)
+	stages, info := out.stages(in.Namespace), infoOf(meta, published.digest)
+	info.Verified = published.verified
 	return &manifest.Bundle{
-		Info:     infoOf(meta, published.digest),
+		Info:     info,
 		Stages:   stages,
 		Hooks:    out.sortedHooks(),
 		Notes:    strings.Join(slices.DeleteFunc(notes, func(n string) bool { return n == "" }), "\n"),

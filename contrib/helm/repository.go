@@ -23,7 +23,7 @@ func fromURL(ctx context.Context, location string, o options) (*loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	return loadArchive(data, digestOf(data))
+	return o.loadDownloaded(ctx, data, address, address)
 }
 
 // fromConfigured is fromRepository for a repository that Helm's configuration may know.
@@ -72,7 +72,7 @@ func fromRepository(ctx context.Context, name string, o options) (*loaded, error
 	if !cached && want == digest {
 		o.downloads.cache.Put(data)
 	}
-	return loadArchive(data, digest)
+	return o.loadDownloaded(ctx, data, address, base)
 }
 
 func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (indexEntry, error) {

@@ -79,7 +79,7 @@ func render(ctx context.Context, m *contents, in manifest.Input, o options) (*ma
 	if b.Config == nil {
 		b.Config = in.Values
 	}
-	bundle := &manifest.Bundle{Info: manifest.Info{Name: b.Name, Version: m.version, Digest: m.digest}, Values: manifest.MergeValues(b.Config)}
+	bundle := &manifest.Bundle{Info: manifest.Info{Name: b.Name, Version: m.version, Digest: m.digest, Verified: m.verified}, Values: manifest.MergeValues(b.Config)}
 	if err := addStages(ctx, bundle, b); err != nil {
 		return nil, err
 	}

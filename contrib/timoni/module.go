@@ -67,8 +67,8 @@ func Detect(path string) bool {
 
 // contents is a module as it was published. Renderings share it and never change it.
 type contents struct {
-	files           archive.Files
-	version, digest string
+	files                     archive.Files
+	version, digest, verified string
 }
 
 func newSource(name string, opts []Option, read func(context.Context, options) (*contents, error)) manifest.Source {
@@ -85,6 +85,9 @@ func newSource(name string, opts []Option, read func(context.Context, options) (
 }
 
 func readFolder(fsys fs.FS, dir string, o options) (*contents, error) {
+	if o.cosign != nil {
+		return nil, invalid(oci.ErrNotPulled)
+	}
 	if o.digest != "" {
 		return nil, invalid(errors.New("a folder has no digest to check"))
 	}

@@ -3,6 +3,7 @@ package timoni
 import (
 	"net/http"
 
+	"github.com/davit/davit/contrib/cosign"
 	"github.com/davit/davit/contrib/internal/oci"
 	"github.com/davit/davit/contrib/isolate"
 )
@@ -14,6 +15,8 @@ type options struct {
 	version, digest, pkg string
 	cache                oci.Cache
 	access               oci.Access
+	// cosign is nil unless a signature is asked for.
+	cosign *cosign.Policy
 	// limits is nil for evaluating in this process.
 	limits *isolate.Limits
 }
@@ -36,6 +39,9 @@ func WithVersion(version string) Option { return func(o *options) { o.version = 
 
 // WithDigest refuses the artifact unless its digest is this one, such as "sha256:...".
 func WithDigest(digest string) Option { return func(o *options) { o.digest = digest } }
+
+// WithCosign refuses a module unless it is pulled from an OCI registry, and has the signature that policy asks for.
+func WithCosign(policy cosign.Policy) Option { return func(o *options) { o.cosign = &policy } }
 
 // WithPackage names the CUE package to build. The default, "main", is at the module's root;
 // any other is in the folder of its name.

@@ -40,6 +40,10 @@ func pull(ctx context.Context, location string, o options) (*contents, error) {
 	if artifact.Config.MediaType != configMediaType {
 		return nil, invalid(errors.Errorf("%s is not a Timoni module: %s", reference, artifact.Kind()))
 	}
+	signer, err := repo.Verify(ctx, artifact, o.cosign, o.access)
+	if err != nil {
+		return nil, err
+	}
 
 	// The vendored schemas and the module's own files come in separate layers of one tree.
 	layers, err := artifact.Content(layerMediaType)
@@ -64,5 +68,5 @@ func pull(ctx context.Context, location string, o options) (*contents, error) {
 	}
 	// Early releases of Timoni put the version in the revision.
 	version = cmp.Or(artifact.Annotations[ocispec.AnnotationVersion], artifact.Annotations[ocispec.AnnotationRevision], develVersion)
-	return &contents{files: files, version: version, digest: artifact.Digest}, nil
+	return &contents{files: files, version: version, digest: artifact.Digest, verified: signer}, nil
 }

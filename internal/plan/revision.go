@@ -47,6 +47,7 @@ func (d *draft) describe() error {
 		d.Scope = Revise
 	// A description or annotations that the caller did not give are no reason for a new revision.
 	case newest.Owner != rev.Owner || !maps.Equal(newest.Labels, rev.Labels) || (rev.Description != "" && rev.Description != newest.Description),
+		rev.Source.Verified != "" && rev.Source.Verified != newest.Source.Verified,
 		len(d.Annotations) > 0 && !maps.Equal(rev.Annotations, newest.Annotations):
 		d.Scope, rev.Contents = Relabel, newest.Contents
 	}

@@ -84,6 +84,7 @@ type Source struct {
 	Version    string `json:"version,omitempty"`
 	AppVersion string `json:"appVersion,omitempty"`
 	Digest     string `json:"digest,omitempty"`
+	Verified   string `json:"verified,omitempty"`
 	FromHelm   bool   `json:"fromHelm,omitempty"`
 }
 

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	ageVersion  = "1.3.1"
-	sopsVersion = "3.13.1"
+	cosignVersion = "3.0.4"
+	ageVersion    = "1.3.1"
+	sopsVersion   = "3.13.1"
 )
 
 // SOPS is sops.
@@ -40,5 +41,28 @@ func Age() Spec {
 			return errors.Wrapf(err, "building it from source:\n%s", out)
 		},
 		Fix: getMicromamba + ", or install the system's package age.",
+	}
+}
+
+// Cosign is cosign.
+func Cosign() Spec {
+	return Spec{
+		Name:     "cosign-" + cosignVersion,
+		Programs: []string{"cosign"},
+		Conda:    []string{"cosign=" + cosignVersion},
+		Downloads: func(goos, goarch string) []Download {
+			start := "https://github.com/sigstore/cosign/releases/download/v" + cosignVersion + "/cosign"
+			return []Download{{URL: fmt.Sprintf("%s-%s-%s", start, goos, goarch), ChecksumURL: start + "_checksums.txt", Program: "cosign"}}
+		},
+		Fix: getMicromamba + ", or allow downloads from github.com.",
+	}
+}
+
+// GnuPG is gpg, with the agent that making a key needs and the program that ends it.
+func GnuPG() Spec {
+	return Spec{
+		Name: "gnupg", Programs: []string{"gpg", "gpg-agent", "gpgconf"}, UsePATH: true,
+		Conda: []string{"gnupg"},
+		Fix:   getMicromamba + ", or install the system's package gnupg.",
 	}
 }
