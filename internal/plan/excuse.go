@@ -86,12 +86,9 @@ func (j *judge) changesParameters(ctx context.Context, binding string, arrivals 
 // Lagging reports whether a refusal may come from the server's not having caught up with what was just written.
 // newKind says that the object's CRD is among that.
 func Lagging(err error, newKind bool) bool {
-	switch cause := apiserver.RefusalOf(err).Cause; {
-	case cause == apiserver.Uncounted, cause == apiserver.NoAccount:
-		return true
-	default:
-		return newKind && (cause == apiserver.NoPath || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err))
-	}
+	cause := apiserver.RefusalOf(err).Cause
+	return cause == apiserver.Uncounted || cause == apiserver.NoAccount ||
+		(newKind && (cause == apiserver.NoPath || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err)))
 }
 
 // Webhooks knows the release's own webhooks: the wanted ones, and the live ones, which it reads only when one has
