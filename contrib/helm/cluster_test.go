@@ -99,9 +99,10 @@ func TestCRDsComeBeforeHooksAndAreUpgraded(t *testing.T) {
 	assert.Equal(t, "set", gadget.Object["size"])
 
 	second := release.Key{Namespace: s.Namespace(t), Name: "second"}
-	res, err := install.New(s.client).Install(ctx, second, gadgets("colour"))
+	_, err = install.New(s.client).Install(ctx, second, gadgets("colour"))
+	require.ErrorContains(t, err, `unknown field "colour"`, "the older chart does not downgrade the CRD")
+	_, err = install.New(s.client).Install(ctx, second, gadgets("size"))
 	require.NoError(t, err)
-	assert.Contains(t, strings.Join(res.Plan.Warnings, "\n"), "differs from the chart's, and stays as it is")
 	_, err = upgrade.New(s.client).Upgrade(ctx, second, gadgets("size"), davit.WithSkipCRDs(true))
 	require.NoError(t, err)
 }
