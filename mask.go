@@ -24,6 +24,7 @@ func Masked(rel *release.Release) *release.Release {
 		}
 	}
 	out := *rel
+	out.Generated = nil // it quotes the text around each value
 	out.Notes, out.Stages, out.Hooks = m.Marked(rel.Notes), slices.Clone(rel.Stages), slices.Clone(rel.Hooks)
 	if rel.Values != nil {
 		out.Values = m.MarkedValue(rel.Values).(manifest.Values)

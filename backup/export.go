@@ -27,7 +27,6 @@ import (
 
 // The layout of an archive. Only the objects' files end in .yaml, so kubectl passes over the rest.
 const (
-	archiveFormat = 1
 	headerFile    = "davit-backup"
 	objectsFolder = "objects"
 	recordsFolder = "records"
@@ -49,10 +48,11 @@ type header struct {
 }
 
 type headerRelease struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	Revision  int    `json:"revision"`
-	Parts     int    `json:"parts"`
+	Namespace      string `json:"namespace"`
+	Name           string `json:"name"`
+	Revision       int    `json:"revision"`
+	Parts          int    `json:"parts"`
+	KeepsGenerated bool   `json:"keepsGenerated,omitempty"`
 }
 
 func (r headerRelease) file(part int) string {
@@ -75,9 +75,9 @@ func (b *Backup) export(ctx context.Context, r *reader, w io.Writer) error {
 	}
 	zip := gzip.NewWriter(w)
 	out := tarWriter{Writer: tar.NewWriter(zip), created: r.state.Created}
-	h := header{Format: archiveFormat, summary: r.state.summary, Size: r.state.size()}
+	h := header{Format: r.state.Format(), summary: r.state.summary, Size: r.state.size()}
 	for _, saved := range r.state.Releases {
-		h.Releases = append(h.Releases, headerRelease{saved.Namespace, saved.Name, saved.Revision, len(saved.Parts)})
+		h.Releases = append(h.Releases, headerRelease{saved.Namespace, saved.Name, saved.Revision, len(saved.Parts), saved.KeepsGenerated})
 	}
 	data, err := json.Marshal(h)
 	if err != nil {

@@ -60,10 +60,11 @@ type entry struct {
 
 // savedRelease is a release's records: its history, its inventory, and then the contents of its revisions.
 type savedRelease struct {
-	Namespace string        `json:"namespace"`
-	Name      string        `json:"name"`
-	Revision  int           `json:"revision"`
-	Parts     []record.Blob `json:"parts"`
+	Namespace      string        `json:"namespace"`
+	Name           string        `json:"name"`
+	Revision       int           `json:"revision"`
+	Parts          []record.Blob `json:"parts"`
+	KeepsGenerated bool          `json:"keepsGenerated,omitempty"`
 }
 
 const (
@@ -85,7 +86,9 @@ func (r savedRelease) key() release.Key { return release.Key{Namespace: r.Namesp
 func (s state) exists() bool { return len(s.Index.Chunks) > 0 }
 
 // Format implements record.State.
-func (state) Format() int { return 1 }
+func (s state) Format() int {
+	return record.FormatOf(slices.ContainsFunc(s.Releases, func(r savedRelease) bool { return r.KeepsGenerated }))
+}
 
 // Blobs implements record.State.
 func (s state) Blobs() []record.Blob {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
@@ -102,9 +103,10 @@ func (in *importing) begin(archive io.Reader) error {
 		return unreadable(err)
 	}
 	h := &in.header
-	switch err := json.Unmarshal(data, h); {
-	case h.Format > archiveFormat:
-		return errors.Wrapf(release.ErrNewerFormat, "the archive has format %d, and this version reads up to %d", h.Format, archiveFormat)
+	err = json.Unmarshal(data, h)
+	switch format := record.FormatOf(slices.ContainsFunc(h.Releases, func(r headerRelease) bool { return r.KeepsGenerated })); {
+	case h.Format > format:
+		return errors.Wrapf(release.ErrNewerFormat, "the archive has format %d, and this version reads up to %d", h.Format, format)
 	case err != nil || h.Format < 1:
 		return errs.Invalid("%s: the archive's header cannot be decoded", headerFile)
 	}
@@ -120,7 +122,7 @@ func (in *importing) expectParts() error {
 	const mostParts = 10_000 // more would not fit in the head
 	in.parts = map[string]*record.Blob{}
 	for _, r := range in.header.Releases {
-		saved := savedRelease{Namespace: r.Namespace, Name: r.Name, Revision: r.Revision}
+		saved := savedRelease{Namespace: r.Namespace, Name: r.Name, Revision: r.Revision, KeepsGenerated: r.KeepsGenerated}
 		if record.CheckKey(record.KindRelease, saved.key()) != nil || r.Parts < partContents || r.Parts > mostParts-len(in.parts) || in.parts[r.file(0)] != nil {
 			return errs.Invalid("%s: the entry of release %.200q is invalid", headerFile, saved.key())
 		}

@@ -99,6 +99,7 @@ func (s *saving) copyParts(ctx context.Context, head *record.Head[record.Release
 		h.Revisions, saved.Revision = append(h.Revisions, rev), rev.Number
 	}
 	parts[partHistory], err = s.blob(ctx, func(out io.Writer) error { return json.NewEncoder(out).Encode(h) })
+	saved.KeepsGenerated = head.State.KeepsGenerated()
 	saved.Namespace, saved.Name, saved.Parts = head.Key.Namespace, head.Key.Name, parts
 	return saved, lost, err
 }

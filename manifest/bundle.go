@@ -21,6 +21,9 @@ type Bundle struct {
 	// Values are the user's over the source's defaults. Nil means that the source takes no values;
 	// a source that does sets it to a map, even an empty one.
 	Values Values
+	// Generated come back in the next rendering's input. If they are not nil, the release keeps generated values
+	// from then on.
+	Generated []Generated `json:"-"`
 	// Warnings appear in the plan.
 	Warnings []string
 }
@@ -67,6 +70,8 @@ type Info struct {
 	Verified string `json:"verified,omitempty"`
 	// FromHelm repeats Input.FromHelm, for the next upgrade. It is set by davit, and not by the source.
 	FromHelm bool `json:"fromHelm,omitempty"`
+	// KeepsGenerated says that the release keeps generated values. It too is set by davit.
+	KeepsGenerated bool `json:"keepsGenerated,omitempty"`
 }
 
 // Stage is a set of objects that are applied together.

@@ -96,6 +96,8 @@ type Release struct {
 	Notes  string           `json:"notes,omitempty"`
 	Stages []manifest.Stage `json:"stages,omitempty"`
 	Hooks  []manifest.Hook  `json:"hooks,omitempty"`
+	// Generated are the passwords and keys that the revision keeps for its source. They are never printed.
+	Generated []manifest.Generated `json:"-"`
 }
 
 // Objects returns the objects of all stages in order, without the hooks.

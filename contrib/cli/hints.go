@@ -90,6 +90,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
 		{says("ask for a dependency update"), "dependency-update", "--dependency-update fetches what charts/ lacks"},
+		{is(manifest.ErrInvalid) && says("name them to regenerate"), "regenerate", "--regenerate NAME, once for each, lets these be replaced"},
 		{is(isolate.ErrLimit), "render-memory", "--render-memory and --render-cpu raise the limits"},
 		{errors.As(err, &locked), "", "--lock-timeout sets how long to queue; the lock of a process that died is taken over after its --lock-ttl"},
 		{is(wait.ErrFailed) && !errors.As(err, &undone) && cmd.Name() == "upgrade", "", sibling(cmd, "rollback", "returns to the last good revision, as --atomic does by itself")},

@@ -43,6 +43,7 @@ const (
 type sourceFlags struct {
 	valueFlags
 	helmFlags
+	generatedFlags
 	version, repo, pkg, cacheDir      string
 	devel, subNotes, plainHTTP        bool
 	creds, username, password, caFile string
@@ -61,6 +62,7 @@ func newSourceFlags(cmd *cobra.Command) *sourceFlags {
 	f.addValueFlags(set)
 	f.addLimitFlags(set)
 	f.addHelmFlags(set)
+	f.addGeneratedFlags(set)
 	set.StringVar(&f.version, "version", "", "the `version` of a chart or module, or a constraint for a chart (default the newest)")
 	set.BoolVar(&f.devel, "devel", false, "let a chart's pre-releases count as versions")
 	set.StringVar(&f.repo, "repo", "", "the `URL` of the chart repository that holds SOURCE, or @REPO")
@@ -197,6 +199,7 @@ func checkFlagsFit(s *session, kind sourceKind) error {
 	}{
 		{"version", kind == kindChart || kind == kindModule}, {"repo", kind == kindChart}, {"package", kind == kindModule}, {"profile", kind == kindCompose},
 		{"post-renderer", kind == kindChart},
+		{"keep-generated", kind == kindChart}, {"regenerate", kind == kindChart},
 	} {
 		if flag := s.cmd.Flags().Lookup(fit.flag); !fit.ok && flag.Value.String() != flag.DefValue {
 			return errors.Errorf("--%s does not apply: the source is %s", fit.flag, kind)
@@ -242,6 +245,7 @@ func (f *sourceFlags) chartOptions() []helm.Option {
 		helm.WithCredentials(f.username, f.password), helm.WithPlainHTTP(f.plainHTTP), helm.WithTransport(f.transport),
 		helm.WithConfig(f.helmConfig), helm.WithDependencyUpdate(f.dependencyUpdate), helm.WithCache(f.cacheDir),
 		helm.WithPostRenderer(f.postRenderer, f.postRendererArgs...),
+		helm.WithKeepGenerated(f.keepGenerated), helm.WithRegenerate(f.regenerate...),
 	)
 }
 

@@ -104,7 +104,7 @@ func (s *source) Render(ctx context.Context, in manifest.Input) (*manifest.Bundl
 	if err != nil {
 		return nil, errors.Wrapf(err, "chart %s", s.name)
 	}
-	bundle, err := render(ctx, chart, in, s.options)
+	bundle, err := renderChart(ctx, chart, in, s.options)
 	return bundle, errors.Wrapf(err, "chart %s", s.name)
 }
 

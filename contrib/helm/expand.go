@@ -4,13 +4,11 @@ import (
 	"context"
 	"maps"
 	"path"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
+	"time"
 
-	"github.com/Masterminds/sprig/v3"
 	"github.com/pkg/errors"
 	"helm.sh/helm/v4/pkg/chart/common"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
@@ -40,6 +38,8 @@ type request struct {
 	Name, Namespace, ServerVersion string
 	Revision                       int
 	IsUpgrade, FromHelm, Online    bool
+	// Now is set if the parent answers the calls of generators.
+	Now time.Time
 }
 
 type expanded struct {
@@ -47,16 +47,19 @@ type expanded struct {
 	Files    map[string]string
 	Values   manifest.Values
 	Warnings []string
+	Trace    trace
 }
 
 type parent = child.Parent[question, answer]
 
-// question asks for one of three things that only the parent can get.
+// question asks for one of four things that only the parent can get.
 type question struct {
 	// Lookup has the arguments of that function.
 	Lookup []string
 	// Download is the URL of a schema.
 	Download string
+	// Call is that of a generator.
+	Call *call
 	// Otherwise it asks for the cluster's APIs, with those of the chart's CRDs.
 	CRDs []chart.CRD
 }
@@ -64,6 +67,7 @@ type question struct {
 type answer struct {
 	Object  table
 	Data    []byte
+	Parts   parts
 	Failure string
 	APIs    []string
 	// KnowsAPIs is false if the input has none.
@@ -99,12 +103,12 @@ func expand(ctx context.Context, req request, p parent) (out expanded, err error
 	if out.Values, err = plain(vals); err != nil {
 		return out, invalid(err)
 	}
-	out.Files, err = execute(ctx, c, vals, req, p)
+	out.Files, err = execute(ctx, c, vals, req, p, &out.Trace)
 	return out, err
 }
 
 // execute runs the templates and returns their output by path.
-func execute(ctx context.Context, c *chart.Chart, vals table, req request, p parent) (map[string]string, error) {
+func execute(ctx context.Context, c *chart.Chart, vals table, req request, p parent, t *trace) (map[string]string, error) {
 	served, err := p.Ask(question{CRDs: c.CRDObjects()})
 	if err != nil {
 		return nil, err
@@ -120,8 +124,9 @@ func execute(ctx context.Context, c *chart.Chart, vals table, req request, p par
 		return nil, invalid(errors.Errorf("the chart needs Kubernetes %s, not %s", want, caps.KubeVersion.Version))
 	}
 
-	funcs := untimedFuncs(p)
+	funcs := t.generators(p, req.Now)
 	funcs[startFunc] = func(file string) (string, error) {
+		t.file = file
 		p.At(file)
 		return "", context.Cause(ctx)
 	}
@@ -190,17 +195,4 @@ func announce(c *chart.Chart) {
 	for _, sub := range c.Dependencies() {
 		announce(sub)
 	}
-}
-
-// untimedFuncs returns the functions that are slow by design: one RSA key can take seconds, by chance.
-func untimedFuncs(p parent) template.FuncMap {
-	all, funcs := sprig.TxtFuncMap(), template.FuncMap{}
-	for _, name := range []string{"genPrivateKey", "genCA", "genSelfSignedCert", "genSignedCert", "bcrypt", "htpasswd", "derivePassword"} {
-		f := reflect.ValueOf(all[name])
-		funcs[name] = reflect.MakeFunc(f.Type(), func(args []reflect.Value) (results []reflect.Value) {
-			p.Untimed(func() { results = f.Call(args) })
-			return results
-		}).Interface()
-	}
-	return funcs
 }

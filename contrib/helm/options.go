@@ -17,6 +17,7 @@ type options struct {
 	subNotes    bool
 	access      oci.Access
 	signatures
+	keeping
 	// limits is nil for rendering in this process.
 	limits *isolate.Limits
 

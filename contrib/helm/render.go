@@ -16,7 +16,7 @@ import (
 
 const notesFile = "NOTES.txt"
 
-func render(ctx context.Context, published *loaded, in manifest.Input, o options) (*manifest.Bundle, error) {
+func render(ctx context.Context, published *loaded, in manifest.Input, o options, r *rendering) (*manifest.Bundle, error) {
 	meta := published.root.Metadata
 	if meta.Type == "library" {
 		return nil, invalid(errors.New("a library chart cannot be installed"))
@@ -28,8 +28,8 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 	out := output{stopped: func() error { return context.Cause(ctx) }}
 	result, err := expansion().Run(ctx, o.limits, request{
 		Files: published.files, published: published, Values: given, Name: in.Name, Namespace: in.Namespace, Revision: in.Revision,
-		ServerVersion: in.ServerVersion, IsUpgrade: in.IsUpgrade, FromHelm: in.FromHelm, Online: in.Cluster != nil,
-	}, func(q question) (a answer, err error) {
+		ServerVersion: in.ServerVersion, IsUpgrade: in.IsUpgrade, FromHelm: in.FromHelm, Online: in.Cluster != nil, Now: r.now,
+	}, r.answering(func(q question) (a answer, err error) {
 		switch {
 		case q.Lookup != nil:
 			a.Object, err = lookup(ctx, in.Cluster, q.Lookup[0], q.Lookup[1], q.Lookup[2], q.Lookup[3])
@@ -42,10 +42,11 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 			a.APIs, a.KnowsAPIs = withAPIsOf(out.crds, in.APIVersions), in.APIVersions != nil
 		}
 		return a, err
-	})
+	}))
 	if err != nil {
 		return nil, err
 	}
+	r.expanded = result
 	if meta.Deprecated {
 		result.Warnings = append(result.Warnings, "chart "+meta.Name+" is deprecated")
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/pkg/errors"
@@ -61,7 +62,7 @@ func (r Renderer) Render(ctx context.Context, b *manifest.Bundle, values manifes
 
 // RenderStored normalises a revision, which may name versions and kinds that are no longer served.
 func (r Renderer) RenderStored(ctx context.Context, rel *release.Release) (*Rendering, error) {
-	return r.render(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes}, rel.Values, true)
+	return r.render(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes, Generated: rel.Generated}, rel.Values, true)
 }
 
 func (r Renderer) render(ctx context.Context, b *manifest.Bundle, values manifest.Values, stored bool) (*Rendering, error) {
@@ -94,6 +95,7 @@ func (r Renderer) render(ctx context.Context, b *manifest.Bundle, values manifes
 func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Rendering, all []*pending, err error) {
 	images := b.Images()
 	out = &Rendering{Info: b.Info, Images: images[:min(len(images), maxImages)], Warnings: slices.Clone(b.Warnings), CRDs: map[schema.GroupKind]*Definition{}}
+	out.Generated = b.Generated
 	if out.Notes, out.ValueTypes = b.Notes, record.ValueTypes(values); len(values) > 0 {
 		if out.Values, err = json.Marshal(values); err != nil {
 			return nil, nil, errs.Invalid("the values cannot be stored as JSON: %v", err)
@@ -127,7 +129,7 @@ func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Ren
 
 // Verbatim returns a revision's contents with its objects as they are, whatever the cluster serves.
 func Verbatim(rel *release.Release) (record.Contents, error) {
-	out, all, err := gather(&manifest.Bundle{Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes}, rel.Values, false)
+	out, all, err := gather(&manifest.Bundle{Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes, Generated: rel.Generated}, rel.Values, false)
 	if err != nil {
 		return record.Contents{}, err
 	}
@@ -151,6 +153,9 @@ func (r *Rendering) finish() error {
 		r.byRef[o.Ref] = o
 	}
 	size := len(r.Values) + len(r.Notes)
+	for _, g := range r.Generated {
+		size += len(g.Use) + len(strings.Join(g.Parts, ""))
+	}
 	for _, o := range r.All() {
 		if o.restartOnConfig {
 			problems = append(problems, o.Fail(stampConfig(o, r.byRef)))

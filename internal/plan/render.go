@@ -53,7 +53,10 @@ func (e Env) render(ctx context.Context, head *record.Head[record.Release], targ
 		}
 		bundle.Warnings = append(bundle.Warnings, "the source renders no object")
 	}
-	bundle.Info.FromHelm = in.FromHelm
+	if bundle.Generated == nil {
+		bundle.Generated = in.Generated
+	}
+	bundle.Info.FromHelm, bundle.Info.KeepsGenerated = in.FromHelm, bundle.Generated != nil
 	return e.learn(renderer.Render(ctx, bundle, in.Values))
 }
 
@@ -71,6 +74,7 @@ func (e Env) learn(r *object.Rendering, err error) (*object.Rendering, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.hideGenerated(r.Generated)
 	for _, o := range r.All() {
 		if object.Is(o.Ref, object.Secret) {
 			e.API.Mask.Learn(o.Tree)
@@ -98,6 +102,10 @@ func (e Env) input(ctx context.Context, head *record.Head[record.Release], targe
 			return in, errors.Wrap(err, "reading the values to reuse (give the values again, or reset them)")
 		}
 		in.Values = manifest.MergeValues(last, values)
+	}
+	in.KeepGenerated = head.State.KeepsGenerated()
+	if in.Generated, err = e.generated(ctx, head); err != nil {
+		return in, err
 	}
 	in.FromHelm, err = e.fromHelm(ctx, head, cmp.Or(target.ValuesOf, head.State.Current()))
 	return in, err

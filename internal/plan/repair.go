@@ -118,6 +118,7 @@ func (r *Repair) rebuildHistory(ctx context.Context, env Env) error {
 		}
 		rev.Digest, rev.Images, rev.HasValues, rev.HasHooks = rendered.Digest, rendered.Images, len(rendered.Values) > 0, len(rendered.Hooks) > 0
 		rev.Secrets = rendered.Secrets()
+		rev.Source.KeepsGenerated = rendered.Generated != nil
 		if describes(r.Inventory, rendered) {
 			deployed = i
 		}

@@ -32,7 +32,8 @@ func (d *draft) describe() error {
 			rev.RolledBackTo = from.Number
 		}
 	}
-	newest := d.State.Newest()
+	newest, keeps := d.State.Newest(), d.State.KeepsGenerated()
+	rev.Source.KeepsGenerated = rev.Source.KeepsGenerated || keeps
 	deployed := newest.Is(release.StatusDeployed) && (newest.Digest == rev.Digest || newest == from)
 	switch {
 	case d.target.Observe, d.Uninstalls() && newest == nil:
@@ -43,7 +44,7 @@ func (d *draft) describe() error {
 	case d.Uninstalls():
 	case d.target.MustMatch != nil && (!deployed || newest != d.target.MustMatch):
 		return errs.New(release.ErrExists, "the release already exists, at revision %d, with other contents: upgrade it instead", newest.Number)
-	case !deployed || d.Restart || rev.Secrets > newest.Secrets: // new marks must be stored to last
+	case !deployed || d.Restart || rev.Secrets > newest.Secrets || rev.Source.KeepsGenerated != keeps: // new marks must be stored to last
 		d.Scope = Revise
 	// A description or annotations that the caller did not give are no reason for a new revision.
 	case newest.Owner != rev.Owner || !maps.Equal(newest.Labels, rev.Labels) || (rev.Description != "" && rev.Description != newest.Description),

@@ -20,6 +20,8 @@ type Contents struct {
 	// ValueTypes is the result of [ValueTypes].
 	ValueTypes string `json:"valueTypes,omitempty"`
 	Notes      string `json:"notes,omitempty"`
+	// Generated is empty, and not nil, if the source keeps generated values and has none.
+	Generated []manifest.Generated `json:"generated,omitzero"`
 	// Stages are the stages' names.
 	Stages []string `json:"stages,omitempty"`
 	Items  []Item   `json:"-"`
@@ -85,7 +87,7 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 	if err != nil {
 		return err
 	}
-	rel.Values, rel.Notes = values, header.Notes
+	rel.Values, rel.Notes, rel.Generated = values, header.Notes, header.Generated
 	for _, name := range header.Stages {
 		rel.Stages = append(rel.Stages, manifest.Stage{Name: name})
 	}

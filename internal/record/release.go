@@ -23,8 +23,21 @@ type Release struct {
 	Inventory Blob   `json:"inventory,omitzero"`
 }
 
-// Format implements State.
-func (Release) Format() int { return 1 }
+// Format implements State. A program that knows only the first would replace the generated values, so it must refuse.
+func (r Release) Format() int { return FormatOf(r.KeepsGenerated()) }
+
+// FormatOf returns the format of a record or archive by whether a release in it keeps generated values.
+func FormatOf(keepsGenerated bool) int {
+	if keepsGenerated {
+		return 2
+	}
+	return 1
+}
+
+// KeepsGenerated reports whether the release keeps the values that its source generates.
+func (r Release) KeepsGenerated() bool {
+	return r.Find(func(rev *Revision) bool { return rev.Source.KeepsGenerated }) != nil
+}
 
 // Blobs implements State.
 func (r Release) Blobs() []Blob {
@@ -80,12 +93,13 @@ const (
 
 // Source is the stored manifest.Info.
 type Source struct {
-	Name       string `json:"name,omitempty"`
-	Version    string `json:"version,omitempty"`
-	AppVersion string `json:"appVersion,omitempty"`
-	Digest     string `json:"digest,omitempty"`
-	Verified   string `json:"verified,omitempty"`
-	FromHelm   bool   `json:"fromHelm,omitempty"`
+	Name           string `json:"name,omitempty"`
+	Version        string `json:"version,omitempty"`
+	AppVersion     string `json:"appVersion,omitempty"`
+	Digest         string `json:"digest,omitempty"`
+	Verified       string `json:"verified,omitempty"`
+	FromHelm       bool   `json:"fromHelm,omitempty"`
+	KeepsGenerated bool   `json:"keepsGenerated,omitempty"`
 }
 
 // Is reports whether the revision exists and has the given status.
