@@ -71,3 +71,13 @@ func TestMarkedValues(t *testing.T) {
 		"first-user": "x", "second-user": "y", "others": []any{"visible", int64(3), true},
 	}))
 }
+
+func TestMarkedValueInAnyError(t *testing.T) {
+	var m Masker
+	m.LearnMarked(manifest.Values{"password": manifest.Secret{Value: "hunter2"}})
+	err := m.Error(fmt.Errorf("render hunter2: %w", &release.ObjectError{Err: errs.Invalid("hunter2 is no port")}))
+	require.ErrorIs(t, err, release.ErrInvalid)
+	assert.NotContains(t, err.Error(), "hunter2")
+	require.Len(t, release.ObjectErrors(err), 1)
+	assert.EqualError(t, release.ObjectErrors(err)[0].Err, "*** is no port")
+}
