@@ -101,7 +101,7 @@ func lostTo(failure error) error {
 	case failure == nil:
 		return release.ErrLockLost
 	case apierrors.IsUnauthorized(failure):
-		return lostError(credentialsRefused + ", so the lock cannot be renewed")
+		return lostError(retry.CredentialsRefused + ", so the lock cannot be renewed")
 	}
 	return lostError(release.ErrLockLost.Error() + ", since it could not be renewed: " + failure.Error())
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/retry"
 	"github.com/davit/davit/release"
@@ -86,8 +85,6 @@ func (s Store[S]) chunkKey(key release.Key, name string) storage.Key {
 	return storage.Key{Namespace: key.Namespace, Bucket: s.Kind + "." + key.Name, Name: name}
 }
 
-const credentialsRefused = "the credentials were refused"
-
 // persist repeats a driver call for as long as it fails for a passing reason.
 func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error) {
 	again := func(err error) bool { return errors.Is(err, storage.ErrUnavailable) || retry.Transient(err) }
@@ -95,9 +92,6 @@ func persist[T any](ctx context.Context, call func() (T, error)) (v T, err error
 		v, err = call()
 		return err
 	})
-	if apierrors.IsUnauthorized(err) {
-		err = errors.WithMessage(err, credentialsRefused)
-	}
 	return v, err
 }
 

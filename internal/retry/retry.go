@@ -100,7 +100,7 @@ func While(ctx context.Context, again func(error) bool, f func() error) error {
 			return gaveUp(ctx, last)
 		}
 		if !server.explains(err) && !again(err) {
-			return err
+			return spelledOut(err)
 		}
 		last = err
 		pause := delay/2 + rand.N(delay/2)
@@ -111,6 +111,16 @@ func While(ctx context.Context, again func(error) bool, f func() error) error {
 			return gaveUp(ctx, last)
 		}
 	}
+}
+
+// CredentialsRefused begins the error for a 401, which the API server itself only calls "Unauthorized".
+const CredentialsRefused = "the credentials were refused"
+
+func spelledOut(err error) error {
+	if apierrors.IsUnauthorized(err) && !strings.Contains(err.Error(), CredentialsRefused) {
+		return errors.WithMessage(err, CredentialsRefused)
+	}
+	return err
 }
 
 // restart follows a server that was down through its start.

@@ -65,8 +65,8 @@ func TestServerThatStartsMayRefuseForAWhile(t *testing.T) {
 				})
 			}
 			require.NoError(t, try(time.Minute, startUp/2))
-			require.Equal(t, refusal, try(time.Minute, 2*startUp))
-			require.Equal(t, refusal, try(0, time.Millisecond))
+			require.ErrorIs(t, try(time.Minute, 2*startUp), refusal)
+			require.ErrorIs(t, try(0, time.Millisecond), refusal)
 		})
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/davit/davit/internal/testcluster/faults"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
 	"github.com/davit/davit/upgrade"
 )
 
@@ -118,17 +119,25 @@ func TestAPIServerIsAwayAtEachPhase(t *testing.T) {
 }
 
 func TestExpiredTokenIsCalledSo(t *testing.T) {
-	for _, after := range []string{"event hook-finished", "event applied"} {
-		t.Run(after, func(t *testing.T) {
-			w := begin(t, davit.WithLockTTL(2*time.Second))
-			w.deploy(cm("a", "1"))
-			err := w.fails(w.upgrade(w.source(deployment("web", held), hook(cm("h", "1"), "pre-upgrade", "")), w.reaching([]string{after, `^P`}, func() {
-				w.traffic.Intercept(func(req *http.Request, _ http.RoundTripper) (*http.Response, error) {
-					return faults.Respond(req, apierrors.NewUnauthorized("Unauthorized"))
-				})
-			})))
-			assert.ErrorContains(t, err, "the credentials were refused")
-			assert.NotContains(t, err.Error(), "lost")
+	t.Parallel()
+	moments := [][]string{{"event hook-finished"}, {"event applied"}, {"event applied", "watch=true"}}
+	together(t, 2*len(moments), 3, func(t *testing.T, i int) {
+		opts := []davit.ClientOption{davit.WithLockTTL(2 * time.Second)}
+		if i%2 == 1 {
+			opts = append(opts, davit.WithStorage(storage.Memory()))
+		}
+		w := beginOn(t, env.Get(t), opts...)
+		w.deploy(cm("a", "1"))
+		var expired atomic.Bool
+		expire := w.reaching(moments[i/2], func() { expired.Store(true) })
+		w.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if expired.Load() {
+				return faults.Respond(req, apierrors.NewUnauthorized("Unauthorized"))
+			}
+			return next.RoundTrip(req)
 		})
-	}
+		err := w.fails(w.upgrade(w.source(deployment("web", held), hook(cm("h", "1"), "pre-upgrade", "")), expire))
+		assert.ErrorContains(t, err, "the credentials were refused")
+		assert.NotContains(t, err.Error(), "lost")
+	})
 }
