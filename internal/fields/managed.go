@@ -42,6 +42,12 @@ func Owned(e *Entry) *fieldpath.Set {
 	return set
 }
 
+// Paths returns the members of set. Its own iterator cannot be left early.
+func Paths(set *fieldpath.Set) (paths []Path) {
+	set.Iterate(func(p Path) { paths = append(paths, p.Copy()) })
+	return paths
+}
+
 // Filter returns the members of set that keep accepts.
 func Filter(set *fieldpath.Set, keep func(Path) bool) *fieldpath.Set {
 	kept := fieldpath.NewSet()
@@ -92,6 +98,19 @@ func Restamp(entries []Entry, stale []string, to schema.GroupVersion) []Entry {
 		}
 	}
 	return entries
+}
+
+// AsManaged returns the path to a field of obj with the keys by which its entries select list items, as far as any does.
+func AsManaged(obj Tree, entries []Entry, field Path) Path {
+	parent := field[:len(field)-1]
+	for _, e := range entries {
+		for _, p := range Paths(Owned(&e)) {
+			if Within(obj, p, parent) {
+				return append(p[:len(parent)], field[len(parent)])
+			}
+		}
+	}
+	return field
 }
 
 // Holding returns an entry of no manager with these fields.

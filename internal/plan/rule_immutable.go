@@ -68,7 +68,7 @@ func (j *judge) findLeftovers(ctx context.Context, s *step, live, wanted fields.
 		fields.Set(wanted, d.Path, d.Old)
 		if _, err := j.api.Patch(ctx, s.Resource, s.Ref, apiserver.Replace(j.Manager, "", wanted)); apiserver.Invalid(err) {
 			fields.Set(wanted, d.Path, nil)
-			s.Leftovers = append(s.Leftovers, d.Path)
+			s.Leftovers = append(s.Leftovers, fields.AsManaged(live, s.Live.ManagedFields, d.Path))
 		} else if err != nil {
 			return err
 		}

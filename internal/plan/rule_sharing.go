@@ -47,7 +47,7 @@ func (r Rules) share(s *Step, autoscaled bool) error {
 		return nil
 	}
 	wanted, owned := s.Want.Tree(), fields.Owned(fields.Applied(r.Reassigned(s), r.Manager))
-	for whole := range owned.Leaves().All() {
+	for _, whole := range fields.Paths(owned.Leaves()) {
 		for _, p := range s.Want.Ignore {
 			if _, set := fields.Get(wanted, p); set && len(p) > len(whole) && fields.Within(wanted, p, whole) && whole[len(whole)-1].FieldName != nil {
 				return errs.Invalid("%s: the server takes %s as one value, so only all of it can be ignored", manifest.AnnotationIgnoreFields, fields.String(whole))

@@ -62,6 +62,12 @@ func TestSharing(t *testing.T) {
 	}
 }
 
+func TestPartOfOneValueCannotBeIgnored(t *testing.T) {
+	s := wanted(t, annotated("{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {selector: {app: a}, type: NodePort}}", "davit.dev/ignore-fields: spec.selector.app"),
+		entries(entry("davit", "Apply", `"f:spec": {"f:selector": {}, "f:type": {}}`)))
+	assert.ErrorContains(t, rules(nil).share(&s.Step, false), "takes spec.selector as one value")
+}
+
 func TestAccountIsSpelledOutOnlyWhereItWouldStick(t *testing.T) {
 	const had = `"f:spec": {"f:template": {"f:spec": {"f:serviceAccountName": {}}}}`
 	for _, c := range []struct{ manifest, owned, want string }{

@@ -43,6 +43,19 @@ func TestLeftoverFieldsDoNotMakeAnUpdateImmutable(t *testing.T) {
 	}
 }
 
+func TestLeftoverInAListThatIsNotKeyedByName(t *testing.T) {
+	w := begin(t, davit.WithWait(false))
+	web := func(mount string) string {
+		return container(pod(deployment("web", good), "volumes: [{name: data, emptyDir: {}}]"), "volumeMounts: [{name: data, mountPath: /data"+mount+"}]")
+	}
+	w.deploy(web(""))
+	w.applyAs("other", "deploy/web", web(", subPath: theirs"))
+	next := w.source(web(", subPathExpr: ours"))
+	assert.ErrorContains(t, w.fails(w.upgrade(next, davit.WithForceConflicts(false))), "subPath is set by other")
+	w.must(w.upgrade(next))
+	assert.Contains(t, w.field("deploy/web", "spec.template.spec.containers"), "name:data subPathExpr:ours]")
+}
+
 func TestCRDLosesItsConversionWebhook(t *testing.T) {
 	for name, next := range map[string]string{"left out": crd(sizeField), "None": spec(crd(sizeField), "conversion: {strategy: None}")} {
 		t.Run(name, func(t *testing.T) {
