@@ -155,6 +155,9 @@ func (r *Repair) withoutDeployed() {
 	r.addRevision(record.LostBlob(), "stands for what is deployed")
 	last := state.Newest()
 	last.HasValues, last.HasHooks, inv.ValuesOf = len(inv.Values) > 0, hooked, last.Number
+	if inv.ValueTypes != "" {
+		last.Secrets = 1 // some may be marked, and must go on being masked
+	}
 }
 
 // describes reports whether the last successful run applied this rendering, and no run has meant to change it since.

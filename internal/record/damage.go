@@ -49,19 +49,23 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 	h := sealed[S]{Head: &Head[S]{Key: key, version: e.Version}}
 	// A newer format may not fit these types, but Unmarshal still fills the fields that do.
 	err := json.Unmarshal(e.Data, &h)
+	if err != nil { // it stops at a bad time, and the sum comes last
+		_ = json.Unmarshal(e.Data, &struct{ Sum *string }{&h.Sum})
+	}
 	format := h.State.Format()
 	var why string
 	switch summed := h.Sum == headSum(e.Data, format); {
 	case summed && bits.OnesCount(uint(h.Format^format)) == 1:
 		why = "a bit of its format number has changed"
+	// This comes first because the state says which format it needs, and damage can change that.
+	case !summed && h.Sum != "" && h.Format <= FormatOf(true) && h.Sum != headSum(e.Data, h.Format):
+		why = "it fails its checksum"
 	case h.Format > format:
-		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, and this version reads up to %d", s.Kind, key, h.Format, format)
+		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, which this version cannot read", s.Kind, key, h.Format)
 	case bytes.HasPrefix(e.Data, []byte(encryptedPrefix)):
 		return nil, errors.Wrapf(storage.ErrDecrypt, "%s %s is encrypted, and no key was given", s.Kind, key)
 	case err != nil || h.Format < 1 || h.ID == "" || (h.Lock == nil && len(h.State.Blobs()) == 0):
 		why = "it is cut short or garbled"
-	case h.Sum != "" && h.Sum != headSum(e.Data, h.Format):
-		why = "it fails its checksum"
 	default:
 		return h.Head, nil
 	}

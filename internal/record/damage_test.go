@@ -14,10 +14,15 @@ import (
 )
 
 func TestNoChangedBitOfAHeadGoesUnnoticed(t *testing.T) {
+	t.Run("format 1", func(t *testing.T) { changeEachBit(t, Source{}) })
+	t.Run("format 2", func(t *testing.T) { changeEachBit(t, Source{KeepsGenerated: true}) })
+}
+
+func changeEachBit(t *testing.T, source Source) {
 	s := newStore()
 	l := hold(t, s)
 	state := stateOf(put(t, l, nil))
-	state.Revisions[0].HasHooks, state.Revisions[0].Description = true, "<é>\xff"
+	state.Revisions[0].HasHooks, state.Revisions[0].Description, state.Revisions[0].Source = true, "<é>\xff", source
 	require.NoError(t, l.Save(t.Context(), state))
 	require.NoError(t, l.Release(t.Context()))
 	e, err := s.Driver.Get(t.Context(), s.headKey(web()))
