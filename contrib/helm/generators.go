@@ -171,12 +171,12 @@ func (t *trace) watching(p parent) template.FuncMap {
 	all, funcs := sprig.TxtFuncMap(), template.FuncMap{}
 	slow := []string{"genPrivateKey", "genCA", "genSelfSignedCert", "genSignedCert", "bcrypt", "htpasswd", "derivePassword"}
 	kinds := generators()
-	for name, real := range all {
+	for name, original := range all {
 		untimed, generates := slices.Contains(slow, name), kinds[name] != ""
 		if !untimed && !generates {
 			continue
 		}
-		f := reflect.ValueOf(real)
+		f := reflect.ValueOf(original)
 		funcs[name] = reflect.MakeFunc(f.Type(), func(args []reflect.Value) (results []reflect.Value) {
 			if untimed {
 				p.Untimed(func() { results = f.Call(args) })
@@ -208,12 +208,12 @@ func (t *trace) watching(p parent) template.FuncMap {
 func (t *trace) asking(p parent, now time.Time) template.FuncMap {
 	all, funcs, counts := sprig.TxtFuncMap(), template.FuncMap{"now": now.Local}, map[callID]int{}
 	for name, gives := range generators() {
-		real := reflect.TypeOf(all[name])
-		signature := reflect.FuncOf(slices.Collect(real.Ins()), []reflect.Type{real.Out(0), reflect.TypeFor[error]()}, false)
+		original := reflect.TypeOf(all[name])
+		signature := reflect.FuncOf(slices.Collect(original.Ins()), []reflect.Type{original.Out(0), reflect.TypeFor[error]()}, false)
 		funcs[name] = reflect.MakeFunc(signature, func(args []reflect.Value) []reflect.Value {
 			id := callID{File: t.file, Func: name}
 			counts[id]++
-			c, result := &call{File: t.file, Func: name, Number: counts[id], Kind: gives}, reflect.Zero(real.Out(0))
+			c, result := &call{File: t.file, Func: name, Number: counts[id], Kind: gives}, reflect.Zero(original.Out(0))
 			var err error
 			for _, arg := range args {
 				err = cmp.Or(err, c.add(arg))
@@ -225,7 +225,7 @@ func (t *trace) asking(p parent, now time.Time) template.FuncMap {
 			if a.Failure != "" {
 				err = errors.New(a.Failure)
 			} else if err == nil {
-				result = valueOf(real.Out(0), a.Parts)
+				result = valueOf(original.Out(0), a.Parts)
 			}
 			return []reflect.Value{result, reflect.ValueOf(&err).Elem()}
 		}).Interface()

@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -123,7 +125,7 @@ func TestGeneratedValuesTravelWithTheRevision(t *testing.T) {
 
 func TestValuesOfAFailedRunAreKept(t *testing.T) {
 	t.Parallel()
-	for _, atomic := range []bool{false, true} {
+	for _, undo := range []bool{false, true} {
 		s, ctx := newSite(t), t.Context()
 		s.deploy(database(helm.WithKeepGenerated(true)), nil)
 		mend := s.requests.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
@@ -133,7 +135,7 @@ func TestValuesOfAFailedRunAreKept(t *testing.T) {
 			return next.RoundTrip(req)
 		})
 		values := manifest.Values{"cache": true, "port": 80}
-		_, err := upgrade.New(s.client).Upgrade(ctx, s.key, database(), davit.WithValues(values), davit.WithAtomic(atomic))
+		_, err := upgrade.New(s.client).Upgrade(ctx, s.key, database(), davit.WithValues(values), davit.WithAtomic(undo))
 		require.ErrorContains(t, err, "refused")
 		mend()
 		failed, err := s.client.Get(ctx, s.key, 2)
@@ -143,6 +145,30 @@ func TestValuesOfAFailedRunAreKept(t *testing.T) {
 		require.NoError(t, err)
 		assert.Contains(t, string(tried), s.secret("cache")["password"])
 	}
+}
+
+func TestValuesOfAKilledInstallAreKept(t *testing.T) {
+	t.Parallel()
+	s, ctx := newSite(t), t.Context()
+	die, dead := faults.DieAfterWrite(1)
+	var dying atomic.Bool
+	cfg, _ := faults.Wrap(s.Config(), func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if dying.Load() || (faults.Describe(req).Write && strings.HasSuffix(req.URL.Path, "/secrets/db") && !dying.Swap(true)) {
+			return die(req, next)
+		}
+		return next.RoundTrip(req)
+	})
+	doomed, err := davit.New(cfg, davit.WithLockTTL(4*time.Second))
+	require.NoError(t, err)
+	_, err = upgrade.New(doomed, upgrade.WithInstall(true)).Upgrade(ctx, s.key, database(helm.WithKeepGenerated(true)))
+	require.True(t, dying.Load(), "it never got there: %v", err)
+	<-dead
+	first := s.secret("db")
+
+	require.NoError(t, s.Typed.CoreV1().Secrets(s.key.Namespace).Delete(ctx, "db", metav1.DeleteOptions{}))
+	s.deploy(database(), nil)
+	assert.Equal(t, first, s.secret("db"))
+	assert.Equal(t, []string{"1 install interrupted", "2 install deployed"}, s.history())
 }
 
 func TestFirstUseTakesTheLiveValuesOfHelm(t *testing.T) {
