@@ -98,9 +98,9 @@ func (s *chartServer) add(t *testing.T, name, version string, dependencies ...st
 	return write(t, filepath.Join(s.dir, name+"-"+version+".tgz"), testregistry.Pack(t, part(name, version, dependencies...), name))
 }
 
-func (s *chartServer) index(t *testing.T, flags ...string) {
+func (s *chartServer) index(t *testing.T) {
 	t.Helper()
-	output(t, helmCommand(t)(append([]string{"repo", "index", s.dir}, flags...)...))
+	output(t, helmCommand(t)("repo", "index", s.dir))
 }
 
 // served returns the requests since it was last called.
