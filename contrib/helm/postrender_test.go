@@ -61,17 +61,17 @@ func TestPostRendererThatFails(t *testing.T) {
 		return helm.FS(files, ".", helm.WithPostRenderer("sh", "-c", script))
 	}
 	for script, want := range map[string]string{
-		"cat; exit 3":                        "post-renderer sh: exit status 3",
-		"true":                               "printed no object",
-		"echo '# nothing'":                   "printed no object",
-		"echo hunter2":                       "the output of post-renderer sh",
-		"echo 'a: [hunter2'":                 "the output of post-renderer sh",
-		"echo 'data: {a: hunter2}'":          "generated-by-postrender-0.yaml",
-		"cat >&2; false":                     "kind: Secret",
-		"echo no hunter2 hunter4 >&2; false": "no *** ***",
-		"exec cat /dev/zero":                 "over the limit of 128 MiB of output",
+		"cat; exit 3":               "post-renderer sh: exit status 3",
+		"true":                      "printed no object",
+		"echo '# nothing'":          "printed no object",
+		"echo hunter2":              "the output of post-renderer sh",
+		"echo 'a: [hunter2'":        "the output of post-renderer sh",
+		"echo 'data: {a: hunter2}'": "generated-by-postrender-0.yaml",
+		"cat >&2; false":            "kind: Secret",
+		"echo no hunter2 hunter4 hunter5 >&2; false": "no *** *** ***",
+		"exec cat /dev/zero":                         "over the limit of 128 MiB of output",
 	} {
-		err := renderError(t, chart(script), manifest.Values{"token": "hunter4"})
+		err := renderError(t, chart(script), manifest.Values{"token": "hunter4", "decrypted": manifest.Secret{Value: "hunter5"}})
 		assert.ErrorContains(t, err, want, script)
 		assert.NotRegexp(t, "hunter|aHVudGVy", err.Error(), script)
 	}
