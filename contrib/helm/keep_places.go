@@ -251,7 +251,11 @@ func (k *keeper) match() {
 		for _, now := range u.places() {
 			best := map[*keptValue]int{}
 			for _, f := range was[address{u.Kind, now.Object, now.Path}] {
-				best[f.value] = max(best[f.value], likeness(f.place, now, f.value.idle))
+				score := likeness(f.place, now, f.value.idle)
+				if score > 0 && f.value.Call == u.String() {
+					score += 1 << 9 // the same call counts for more than the text before it, which an added call takes over
+				}
+				best[f.value] = max(best[f.value], score)
 			}
 			for v, score := range best {
 				if scores[v] += score; score > 0 && strings.HasPrefix(now.Object, "Secret/") {

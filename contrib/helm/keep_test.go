@@ -152,6 +152,13 @@ func TestAnAddedCallShiftsNoValue(t *testing.T) {
 	}
 }
 
+func TestACallAddedInFrontTakesNoValue(t *testing.T) {
+	t.Parallel()
+	m := &memory{t: t}
+	password := m.render(secret("db", "auth: x{{ randAlphaNum 32 }}"), nil)["db:auth"][1:]
+	assert.Regexp(t, "^x[a-zA-Z]{8}:"+password+"$", m.render(secret("db", "auth: x{{ randAlpha 8 }}:{{ randAlphaNum 32 }}"), nil)["db:auth"])
+}
+
 func TestKeptValuesOutliveChangesOfTheChart(t *testing.T) {
 	t.Parallel()
 	m := &memory{t: t}
