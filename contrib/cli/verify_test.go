@@ -103,6 +103,12 @@ func TestProvenance(t *testing.T) {
 			u.fails(want, upgrade(place, right)...)
 		}
 	}
+	index, err := os.ReadFile(filepath.Join(home, "signed", "index.yaml"))
+	require.NoError(t, err)
+	require.NoError(t, os.Mkdir(filepath.Join(home, "older"), 0o700))
+	older := strings.NewReplacer("version: 1.2.0", "version: 2.0.0", archive, "../signed/"+archive).Replace(string(index))
+	require.NoError(t, os.WriteFile(filepath.Join(home, "older", "index.yaml"), []byte(older), 0o600))
+	u.fails("gives greeter 1.2.0 for version 2.0.0", upgrade([]string{"greeter", "--repo", server.URL + "/older"}, right)...)
 	u.fails("a folder has no provenance", "upgrade", "web", changed, "--verify", "--keyring", right)
 	assert.Equal(t, "1 deployed", u.history("web"))
 	assert.Equal(t, "hello", u.live("web", "greeting"))
@@ -192,7 +198,7 @@ func TestCosign(t *testing.T) {
 		pusher := func(folder string) func() {
 			a := kind.artifact
 			a.Layers, a.Annotations = [][]byte{testregistry.Pack(t, os.DirFS(folder), kind.prefix)}, map[string]string{"org.opencontainers.image.created": "2026-01-01T00:00:00Z"}
-			return func() { digest = registry.Push(t, name, a, "1.2.0") }
+			return func() { digest = registry.Push(t, name, a, "1.2.0", "2.0.0") }
 		}
 		pushSigned, pushChanged := pusher(kind.folder), pusher(changed)
 		pushSigned()
@@ -217,18 +223,31 @@ func TestCosign(t *testing.T) {
 		assert.Equal(t, "hello", u.live(name, "greeting"))
 	}
 
+	run.fails("2.0.0", "chart", strings.Replace(location, ":1.2.0", ":2.0.0", 1), "--verify-cosign-key", right)
+	run.fails("2.0.0", "chart", strings.TrimSuffix(location, ":1.2.0"), "--version", "2.0.0", "--verify-cosign-key", right)
+
 	// A keyless signature has a certificate in place of a key. Here an authority of the test's own issues it.
 	const identity, issuer = "release@example.com", "https://login.example.com"
 	authority, certificate := certify(t, public, identity, issuer)
 	t.Setenv("SIGSTORE_ROOT_FILE", u.file("authority.pem", authority))
 	t.Setenv("COSIGN_INSECURE_IGNORE_SCT", "true")
 	sign("chart@"+digest, "--new-bundle-format=false", "--certificate", u.file("signer.pem", certificate), "--certificate-chain", os.Getenv("SIGSTORE_ROOT_FILE"))
+	t.Setenv("COSIGN_KEY", right) // it must not stand in for the identity
 	run.fails("none of the expected identities", "chart", location, "--verify-cosign-identity", "other@example.com", "--verify-cosign-issuer", issuer)
 	run.fails("none of the expected identities", "chart", location, "--verify-cosign-identity", identity, "--verify-cosign-issuer", "https://other.example.com")
 	run.fails("an identity and its issuer", "chart", location, "--verify-cosign-identity", identity)
 	run.ok("chart", location, "--verify-cosign-identity", identity, "--verify-cosign-issuer", issuer)
 	verified, _ := u.source("chart")
 	assert.Equal(t, "cosign identity "+identity+" from "+issuer+", no transparency log", verified)
+
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.Empty(t, r.Header.Get("Authorization"))
+		w.Header().Set("WWW-Authenticate", `Basic realm="signatures"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer elsewhere.Close()
+	t.Setenv("COSIGN_REPOSITORY", elsewhere.Listener.Addr().String()+"/signatures")
+	run.fails("cannot verify the signature", "chart", location, "--verify-cosign-key", right)
 
 	t.Setenv("PATH", t.TempDir())
 	run.fails("install the program cosign", "chart", location, "--verify-cosign-key", right)

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -53,7 +54,11 @@ func fromRegistry(ctx context.Context, location string, o options) (*loaded, err
 	if artifact.Config.MediaType != configMediaType {
 		return nil, invalid(errors.Errorf("the artifact is not a chart: %s", artifact.Kind()))
 	}
-	if repo.Reference != "" {
+	// Nobody signs a tag, which may point to any version that the same key has signed.
+	if tag, err := semver.StrictNewVersion(strings.ReplaceAll(repo.Reference, "_", "+")); err == nil && o.wanted() {
+		o.version = cmp.Or(o.version, tag.Original())
+	}
+	if repo.Reference != "" || o.wanted() {
 		return o.check(o.loadPulled(ctx, repo, artifact))
 	}
 	return o.loadPulled(ctx, repo, artifact)

@@ -72,7 +72,15 @@ func fromRepository(ctx context.Context, name string, o options) (*loaded, error
 	if !cached && want == digest {
 		o.downloads.cache.Put(data)
 	}
-	return o.loadDownloaded(ctx, data, address, base)
+	chart, err := o.loadDownloaded(ctx, data, address, base)
+	if err != nil {
+		return nil, err
+	}
+	// Nobody signs the index, which may point to any archive that the same key has signed.
+	if is := chart.root.Metadata; o.wanted() && (is.Name != name || is.Version != entry.Version) {
+		return nil, invalid(errors.Errorf("the index gives %s %s for version %s", is.Name, is.Version, entry.Version))
+	}
+	return chart, nil
 }
 
 func findEntry(ctx context.Context, indexURL *url.URL, name string, o options) (indexEntry, error) {

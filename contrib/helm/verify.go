@@ -35,6 +35,8 @@ type signatures struct {
 	cosign  *cosign.Policy
 }
 
+func (s signatures) wanted() bool { return s.keyring != nil || s.cosign != nil }
+
 func (s signatures) refuseFolder() error {
 	switch {
 	case s.cosign != nil:

@@ -42,12 +42,15 @@ func (r *Repository) Verify(ctx context.Context, artifact *Artifact, policy *cos
 	if err != nil {
 		return "", err
 	}
-	// Every user of the machine can read a program's arguments.
-	var env []string
-	if login.Username != "" && login.Password != "" {
-		env = []string{"COSIGN_REGISTRY_USERNAME=" + login.Username, "COSIGN_REGISTRY_PASSWORD=" + login.Password}
-	} else if login.AccessToken != "" {
-		env = []string{"COSIGN_REGISTRY_TOKEN=" + login.AccessToken}
+	// cosign takes every flag from the environment too, and these would put another check in the policy's place.
+	env := []string{"COSIGN_KEY=", "COSIGN_SK=", "COSIGN_CERTIFICATE=", "COSIGN_CHECK_CLAIMS=", "COSIGN_INSECURE_IGNORE_TLOG=", "COSIGN_PRIVATE_INFRASTRUCTURE="}
+	// The login goes there too, since every user of the machine can read a program's arguments.
+	switch signatures, _, _ := strings.Cut(os.Getenv("COSIGN_REPOSITORY"), "/"); {
+	case signatures != "" && signatures != at.Registry: // cosign would send it to both hosts
+	case login.Username != "" && login.Password != "":
+		env = append(env, "COSIGN_REGISTRY_USERNAME="+login.Username, "COSIGN_REGISTRY_PASSWORD="+login.Password)
+	case login.AccessToken != "":
+		env = append(env, "COSIGN_REGISTRY_TOKEN="+login.AccessToken)
 	}
 	_, err = program.Run(ctx, "cosign", nil, env, append(args, "--", at.Registry+"/"+at.Repository+"@"+artifact.Digest)...)
 	return signer, errors.WithMessagef(err, "cannot verify the signature of %s", artifact.Digest)
