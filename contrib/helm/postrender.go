@@ -42,7 +42,8 @@ func (p postRenderer) apply(ctx context.Context, files map[string]string, given 
 	if p.program == "" {
 		return files, nil
 	}
-	result, secrets := map[string]string{}, hide.Strings(given)
+	// A template may indent a value's lines.
+	result, secrets := map[string]string{}, linesOf(strings.Join(hide.Strings(given), "\n"))
 	var docs []string
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if strings.HasSuffix(name, notesFile) {
@@ -138,12 +139,17 @@ func secretsOf(node *kyaml.RNode) (texts []string) {
 			if decoded, err := base64.StdEncoding.DecodeString(text); err == nil && field == "data" {
 				text += "\n" + string(decoded)
 			}
-			for line := range strings.Lines(text) {
-				texts = append(texts, strings.TrimSpace(line))
-			}
+			texts = append(texts, linesOf(text)...)
 		}
 	}
 	return texts
+}
+
+func linesOf(text string) (lines []string) {
+	for line := range strings.Lines(text) {
+		lines = append(lines, strings.TrimSpace(line))
+	}
+	return lines
 }
 
 func (p postRenderer) run(ctx context.Context, input string, secrets []string) (string, error) {

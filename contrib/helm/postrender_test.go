@@ -56,7 +56,8 @@ printf -- '---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: added}, data:
 func TestPostRendererThatFails(t *testing.T) {
 	t.Parallel()
 	files := chartFS("1.0.0", "templates/secret.yaml",
-		`{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: {{ b64enc "hunter2" }} }, stringData: {b: "one\nhunter3"}}`)
+		`{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: {{ b64enc "hunter2" }} }, stringData: {b: "one\nhunter3"}}`,
+		"templates/config.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}\ndata:\n  file: |{{ .Values.file | default `x` | nindent 4 }}")
 	chart := func(script string) manifest.Source {
 		return helm.FS(files, ".", helm.WithPostRenderer("sh", "-c", script))
 	}
@@ -71,7 +72,9 @@ func TestPostRendererThatFails(t *testing.T) {
 		"echo no hunter2 hunter4 hunter5 >&2; false": "no *** *** ***",
 		"exec cat /dev/zero":                         "over the limit of 128 MiB of output",
 	} {
-		err := renderError(t, chart(script), manifest.Values{"token": "hunter4", "decrypted": manifest.Secret{Value: "hunter5"}})
+		err := renderError(t, chart(script), manifest.Values{
+			"token": "hunter4", "decrypted": manifest.Secret{Value: "hunter5"}, "file": manifest.Secret{Value: "password: \"hunter6\"\nuser: x"},
+		})
 		assert.ErrorContains(t, err, want, script)
 		assert.NotRegexp(t, "hunter|aHVudGVy", err.Error(), script)
 	}

@@ -17,6 +17,8 @@ const (
 	shortest = 4
 	// Lines of a longer value are masked on their own from this length, since logs and diffs split lines.
 	shortestLine = 8
+	// From this length a value is found within the base64 of a longer text.
+	shortestEncoded = 6
 )
 
 // Masker learns secret values and hides them. The zero value is ready, and safe for concurrent use.
@@ -66,6 +68,11 @@ func (f *forms) add(encoded string) {
 	const longestEcho = 64 << 10
 	if len(plain) > longestEcho && !utf8.ValidString(plain) {
 		return
+	}
+	// Within longer base64, as of "user:password", it starts at any of three bytes and shares its outer characters.
+	for lead := 0; lead < 3 && len(plain) >= shortestEncoded && len(plain) <= longestEcho; lead++ {
+		within := base64.StdEncoding.EncodeToString(append(make([]byte, lead), plain...))
+		f.addForm(within[(lead*4+2)/3 : (lead+len(plain))*4/3])
 	}
 	quoted := strconv.Quote(plain)
 	f.addForm(quoted[1 : len(quoted)-1])

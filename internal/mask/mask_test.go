@@ -27,6 +27,7 @@ func TestEveryFormOfAValueIsHidden(t *testing.T) {
 	})
 	for text, want := range map[string]string{
 		key: "***\n", encode(key): "***", fmt.Sprintf("%q", key): `"***\n"`, "log: first line here": "log: ***",
+		"Basic " + encode("u:password"): "Basic dTp***A==", encode("x" + "password" + "y"): "eH***eQ==", encode("us:password!"): "dXM6***Qh",
 		"password": "***", `pin "12" on port 8012`: "pin *** on port 8012", "nothing secret": "nothing secret",
 	} {
 		assert.Equal(t, want, m.Text(text))
