@@ -39,13 +39,12 @@ func lasting(pod *corev1.Pod) []corev1.Container {
 // have a status are running.
 func startsOf(pod *corev1.Pod) (starts []start, running bool) {
 	containers := lasting(pod)
-	// Where a probe held the pod back, the others have run at least until it passed. Both times are the node's.
+	// Where a probe or a gate held the pod back, a container has run at least until that passed. Both times are the node's.
 	var passed time.Time
-	if slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil }) {
-		for _, c := range pod.Status.Conditions {
-			if c.Type == corev1.ContainersReady {
-				passed = c.LastTransitionTime.Time
-			}
+	probed := slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil || c.StartupProbe != nil })
+	for _, c := range pod.Status.Conditions {
+		if ((probed && c.Type == corev1.ContainersReady) || (len(pod.Spec.ReadinessGates) > 0 && c.Type == corev1.PodReady)) && c.LastTransitionTime.After(passed) {
+			passed = c.LastTransitionTime.Time
 		}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
