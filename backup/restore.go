@@ -50,7 +50,7 @@ func (b *Backup) Restore(ctx context.Context, opts ...RestoreOption) (*Report, e
 		if outcome, err = p.Execute(ctx, call, env, s.Metadata, s.MaxHistory); outcome != nil {
 			report = newReport(outcome)
 			if left := leftAlone(report); left != "" {
-				call.Warn(ctx, "nothing is restored, since what differs from the backup is left alone: %s", left)
+				call.Warn(ctx, "%s", left)
 			}
 			report.Warnings = call.Warnings()
 		}
@@ -113,7 +113,7 @@ func newReport(from *restore.Outcome) *Report {
 	return report
 }
 
-// leftAlone names what differs from the backup, if the restore has brought nothing back.
+// leftAlone says what differs from the backup and so is not restored, or returns "".
 func leftAlone(report *Report) string {
 	var left []string
 	if n := report.Count(Differs); n > 0 {
@@ -125,8 +125,11 @@ func leftAlone(report *Report) string {
 			left = append(left, "release "+r.Namespace+"/"+r.Name)
 		}
 	}
-	if restored {
+	switch {
+	case len(left) == 0:
 		return ""
+	case restored:
+		return "what differs from the backup is left alone: " + strings.Join(left, ", ")
 	}
-	return strings.Join(left, ", ")
+	return "nothing is restored, since what differs from the backup is left alone: " + strings.Join(left, ", ")
 }

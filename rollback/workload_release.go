@@ -52,22 +52,12 @@ func (u *undo) owner(ctx context.Context) (release.Key, string) {
 		return err
 	})
 	if err != nil { // the records are in other storage, or the caller may not read them
-		manager = labelledBy(entries)
+		manager = object.Labeller(entries)
 	}
 	if manager == "" {
 		return release.Key{}, ""
 	}
 	return key, manager
-}
-
-// labelledBy returns the manager that applied the release's label.
-func labelledBy(entries []fields.Entry) string {
-	for _, e := range entries {
-		if e.Operation == metav1.ManagedFieldsOperationApply && fields.Owned(&e).Has(fields.Names("metadata", "labels", release.LabelName)) {
-			return e.Manager
-		}
-	}
-	return ""
 }
 
 // handOver gives the fields that the undo wrote to the release's manager, because an apply removes only what no

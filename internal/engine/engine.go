@@ -78,7 +78,7 @@ func (e *Engine) open(ctx context.Context, s *session.Session) (env plan.Env, he
 			return err
 		})
 		g.Go(func() error {
-			head, headErr = e.Env(s).ReadHead(ctx, s.Key, e.Defaults.FieldManager) // if both fail, discovery says best why
+			head, headErr = e.Env(s).ReadHead(ctx, s.Key) // if both fail, discovery says best why
 			return nil
 		})
 		return g.Wait()

@@ -34,15 +34,14 @@ func newJournal(p *plan.Plan, maxHistory int) *journal {
 	return &journal{plan: p, maxHistory: maxHistory, state: p.State, revision: p.Revision, inventory: p.Inventory}
 }
 
-// buryDead marks the run of a holder that died as interrupted.
-func buryDead(ctx context.Context, lock *record.Lock[record.Release]) error {
-	state := lock.Head().State
+// buried returns the state with the run of a holder that died marked as interrupted, and whether there was one.
+func buried(state record.Release) (record.Release, bool) {
 	if !state.Newest().Is(release.StatusPending) {
-		return nil
+		return state, false
 	}
 	dead := *state.Newest()
 	dead.Status, dead.Error = string(release.StatusInterrupted), "the run stopped without recording an outcome"
-	return lock.Save(ctx, state.With(dead))
+	return state.With(dead), true
 }
 
 // recordIntent stores the revision as pending, and every object that the run may write as in doubt. Whatever happens

@@ -49,6 +49,7 @@ func (e *Engine) repair(ctx context.Context, s *session.Session, manager string)
 			}
 		}
 		return s.Bound(ctx, func(ctx context.Context) (err error) {
+			p.Head.State, _ = buried(p.Head.State)
 			state := p.Head.State
 			if state.Inventory, err = record.WriteInventory(ctx, lock, p.Inventory); err != nil {
 				return err

@@ -134,8 +134,10 @@ func (r *run) prepareAgain(ctx context.Context, lock *record.Lock[record.Release
 	if err := r.discover(ctx); err != nil { // it may have brought CRDs
 		return err
 	}
-	if err := buryDead(ctx, lock); err != nil {
-		return err
+	if state, died := buried(lock.Head().State); died {
+		if err := lock.Save(ctx, state); err != nil {
+			return err
+		}
 	}
 	unfinished, err := r.unfinished(ctx, lock.Head())
 	if unfinished != nil {

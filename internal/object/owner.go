@@ -76,6 +76,24 @@ func (id Identity) Owns(live metav1.Object, recordedUID string) bool {
 	}))
 }
 
+// Made reports whether an object shows that our apply created it, and that no other tool has written to it.
+func (id Identity) Made(live *Meta) bool {
+	entry := fields.Applied(live.ManagedFields, id.Manager)
+	return entry != nil && entry.Time.Equal(&live.CreationTimestamp) && !slices.ContainsFunc(live.ManagedFields, func(e fields.Entry) bool {
+		return e.Subresource == "" && !id.Helps(e.Manager) && e.Manager != "kube-controller-manager"
+	})
+}
+
+// Labeller returns the manager that has applied a release's label, or "".
+func Labeller(entries []fields.Entry) string {
+	for _, e := range entries {
+		if e.Operation == metav1.ManagedFieldsOperationApply && fields.Owned(&e).Has(fields.Names("metadata", "labels", release.LabelName)) {
+			return e.Manager
+		}
+	}
+	return ""
+}
+
 // Helps reports whether a field manager is the release's own, or one of those that davit uses beside it.
 func (id Identity) Helps(manager string) bool {
 	return slices.Contains([]string{id.Manager, ManagerHandOver, ManagerRestart, ManagerRestore}, manager)

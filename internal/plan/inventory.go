@@ -25,7 +25,7 @@ import (
 
 // ReadHead returns a release's head. One that was deleted from under its chunks is damage and not absence,
 // unless none of the release's objects is left either. Only then does it need a discovery.
-func (e Env) ReadHead(ctx context.Context, key release.Key, manager string) (*record.Head[record.Release], error) {
+func (e Env) ReadHead(ctx context.Context, key release.Key) (*record.Head[record.Release], error) {
 	head, err := e.Store.Salvage(ctx, key)
 	switch {
 	case err != nil || head.Damage == nil:
@@ -36,7 +36,7 @@ func (e Env) ReadHead(ctx context.Context, key release.Key, manager string) (*re
 	if e.API, err = e.API.Discover(ctx); err != nil {
 		return nil, err
 	}
-	if found, unseen, err := e.labelled(ctx, object.Identity{Key: key, Manager: manager}); err != nil || len(found)+len(unseen) > 0 {
+	if found, unseen, err := e.labelled(ctx, object.Identity{Key: key}); err != nil || len(found)+len(unseen) > 0 {
 		return nil, head.Damage
 	}
 	return head, nil
@@ -84,7 +84,7 @@ func (e Env) rebuildInventory(ctx context.Context, head *record.Head[record.Rele
 		}
 		for _, o := range rendered.All() {
 			entry := o.Entry()
-			// Of an object that only failed runs name, it is not known whether they made it.
+			// Of an object that only failed runs name, only the object itself can show that they made it.
 			before, seen := inv.Entries[o.Ref]
 			entry.Adopted = !rev.Good() && rev.Operation != string(release.OperationRepair) && (!seen || before.Adopted)
 			inv.Entries[o.Ref], past[o.Ref] = entry, entry.Version
@@ -94,9 +94,22 @@ func (e Env) rebuildInventory(ctx context.Context, head *record.Head[record.Rele
 		}
 	}
 	// What only earlier revisions name has mostly been pruned.
-	live := e.API.Observe()
-	_ = live.Settle(ctx, past) // what is not known to be absent stays
-	maps.DeleteFunc(inv.Entries, func(ref kube.Ref, _ record.Entry) bool { meta, known := live.Objects[ref]; return known && meta == nil })
+	live, sought := e.API.Observe(), maps.Clone(past)
+	for ref, entry := range inv.Entries {
+		if entry.Adopted {
+			sought[ref] = entry.Version
+		}
+	}
+	_ = live.Settle(ctx, sought) // what is not known stays as it is
+	for ref, meta := range live.Objects {
+		entry := inv.Entries[ref]
+		if _, earlier := past[ref]; meta == nil && earlier {
+			delete(inv.Entries, ref)
+		} else if meta != nil && (object.Identity{Manager: head.State.Manager}).Made(meta) {
+			entry.Adopted = false
+			inv.Entries[ref] = entry
+		}
+	}
 	if !damaged && head.State.Newest().Number == len(head.State.Revisions) {
 		return inv, "", context.Cause(ctx)
 	}
@@ -118,7 +131,7 @@ func (e Env) rebuildInventory(ctx context.Context, head *record.Head[record.Rele
 }
 
 // labelled looks through every kind for the objects that are a release's by their labels and their field manager.
-// unseen names what could not be listed in full.
+// If that is not known, any that has applied the labels will do. unseen names what could not be listed in full.
 func (e Env) labelled(ctx context.Context, id object.Identity) (found map[kube.Ref]record.Entry, unseen []string, err error) {
 	found = map[kube.Ref]record.Entry{}
 	for _, gv := range apiserver.StoredButDown(e.API.APIs) {
@@ -129,9 +142,11 @@ func (e Env) labelled(ctx context.Context, id object.Identity) (found map[kube.R
 	err = parallel.Each(ctx, e.API.Limit(), apiserver.Stored(e.API.APIs), func(resource kube.Resource) error {
 		visit := func(live *object.Meta) {
 			// A restore brings back an operator's copies of the labels too, and those have a controller.
-			restoredAs := "restored"
+			id, restoredAs := id, "restored"
 			if metav1.GetControllerOfNoCopy(live) != nil {
 				restoredAs = ""
+			} else if id.Manager == "" {
+				id.Manager = object.Labeller(live.ManagedFields)
 			}
 			if ref := (kube.Ref{Group: resource.Group, Kind: resource.Kind, Namespace: live.Namespace, Name: live.Name}); id.Owns(live, restoredAs) {
 				mu.Lock()

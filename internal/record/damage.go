@@ -5,10 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"math/bits"
 	"slices"
 
 	"github.com/pkg/errors"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -94,8 +96,8 @@ func (s Store[S]) Salvage(ctx context.Context, key release.Key) (*Head[S], error
 			return head, err
 		}
 		chunks, err := s.chunks(ctx, key)
-		if err != nil && ctx.Err() != nil {
-			return nil, err
+		if len(chunks) == 0 && err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, release.ErrDamaged) {
+			return nil, errors.Wrapf(err, "looking for the chunks of %s %s", s.Kind, key)
 		}
 		if len(chunks) == 0 { // a caller that may not list can only go by the head
 			head.bare = true

@@ -126,7 +126,7 @@ func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func
 	}
 	var head *record.Head[record.Release]
 	if err := r.Bound(ctx, func(ctx context.Context) (err error) {
-		if head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key), releases[0].History.Manager); err != nil {
+		if head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key)); err != nil {
 			return err
 		}
 		return r.learnMarked(ctx, releases[0], head)

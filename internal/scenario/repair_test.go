@@ -1,12 +1,15 @@
 package scenario
 
 import (
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/internal/testcluster/faults"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
@@ -92,4 +95,29 @@ func TestRepairIsKilled(t *testing.T) {
 		w.must(w.rollback(rollback.Previous))
 		w.holds(1)
 	})
+}
+
+func TestDeletedHeadIsNoAbsence(t *testing.T) {
+	w := begin(t)
+	w.with(davit.WithFieldManager("ci")).deploy(cm("a", "1"))
+	w.remove("secret/davit.releases.app")
+	assert.ErrorIs(t, w.fails(w.uninstall()), release.ErrDamaged, "under another field manager")
+	w.gateway(http.MethodGet, "/secrets", "text/html", "<h1>404</h1>")
+	assert.ErrorContains(t, w.fails(w.uninstall()), "looking for the chunks")
+}
+
+func TestInventoryOfAKilledInstallIsLost(t *testing.T) {
+	w := begin(t)
+	w.create("someone", cm("theirs", "1"))
+	w.killAfter(func(r faults.Request) bool { return strings.HasSuffix(r.Path, "/deployments/web") }, func(w *world) {
+		_, _ = w.install(w.source(cm("a", "1"), cm("theirs", "1"), deployment("web", good)), davit.WithAdoption(release.AdoptUnowned))
+	})
+	h, _, err := w.head()
+	require.NoError(t, err)
+	w.corrupt(h.State.Inventory)
+	require.NoError(t, failure(w.client.Repair(t.Context(), w.key)))
+	assert.Equal(t, []release.Status{interrupted}, w.statuses())
+	w.must(w.uninstall())
+	assert.Equal(t, []string{"theirs=1"}, w.configs())
+	assert.Nil(t, w.get("deploy/web"))
 }
