@@ -3,7 +3,6 @@ package helm
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -59,59 +58,6 @@ type keeper struct {
 	unsettled bool
 	warnings  []string
 }
-
-// keptValue is the stored form of manifest.Generated.Use.
-type keptValue struct {
-	Kind valueKind `json:"kind"`
-	// Call is the one that made the value, and Arguments the digest of those that it was last found to fit.
-	Call      string  `json:"call"`
-	Arguments string  `json:"arguments"`
-	File      string  `json:"file,omitempty"`
-	Places    []place `json:"places,omitempty"`
-
-	parts       parts
-	index       int
-	idle, taken bool
-}
-
-// use is a call, and what becomes known of it.
-type use struct {
-	*call
-	standIn  parts
-	landings []landing
-	// twin is the call whose value this one repeats, for a checksum.
-	twin *use
-	kept *keptValue
-	owed []owed
-
-	value parts
-	// fitted are the arguments that value is known to fit.
-	fitted string
-	// anew asks for a new value, adopted says that value is the live one, and made that it is new.
-	anew, adopted, made bool
-}
-
-// nowhere stands for the object of a value that lands in none. It may still decide what a template does.
-const nowhere = "-"
-
-func (u *use) places() (all []place) {
-	if len(u.landings) == 0 && u.twin == nil {
-		return []place{{Object: nowhere, Path: fmt.Sprint(u.id())}}
-	}
-	for _, l := range u.landings {
-		all = append(all, l.place)
-	}
-	return all
-}
-
-func (u *use) take(v *keptValue) {
-	if u.kept == nil && !v.taken {
-		u.kept, u.value, u.fitted, v.taken = v, v.parts, v.Arguments, true
-	}
-}
-
-// givenKey reports whether a part is only the key that the call was given.
-func (u *use) givenKey(part int) bool { return part == 1 && strings.HasSuffix(u.Func, "WithKey") }
 
 // renderChart renders with or without keeping generated values.
 func renderChart(ctx context.Context, published *loaded, in manifest.Input, o options) (*manifest.Bundle, error) {
@@ -266,11 +212,6 @@ func (k *keeper) real(c *call) (parts, error) {
 	return value, nil
 }
 
-// lacksKey reports whether a template wants the key of a certificate that was taken from the cluster without it.
-func (u *use) lacksKey() bool {
-	return slices.ContainsFunc(u.landings, func(l landing) bool { return l.part == 1 && u.value[1] == "" })
-}
-
 // dropAuthority has an authority made anew that cannot sign, since its key was never in the cluster.
 func (k *keeper) dropAuthority(cert string) bool {
 	for _, u := range k.order {
@@ -280,15 +221,6 @@ func (k *keeper) dropAuthority(cert string) bool {
 		}
 	}
 	return k.unsettled
-}
-
-// name is that of the first field that the value lands in.
-func (u *use) name() string {
-	i := max(0, slices.IndexFunc(u.landings, func(l landing) bool { return l.part == 0 }))
-	if len(u.landings) == 0 {
-		return u.File
-	}
-	return u.landings[i].field.String()
 }
 
 func (k *keeper) chooseAnew() error {
@@ -349,61 +281,4 @@ func (k *keeper) hidden(err error) error {
 		return invalid(errors.New(text))
 	}
 	return err
-}
-
-// read passes over an idle value that repeats an earlier one, or its place.
-func (k *keeper) read() error {
-	seen := map[string]bool{}
-	for i, g := range k.in.Generated {
-		v := &keptValue{parts: g.Parts, idle: g.Idle, index: i}
-		want := 1
-		err := json.Unmarshal(g.Use, v)
-		switch v.Kind {
-		case kindCertificate:
-			want = 2
-		case kindChecksum:
-			if !v.idle {
-				k.checksums = append(k.checksums, v)
-			}
-			continue
-		}
-		if err != nil || len(v.Places) == 0 || len(v.parts) != want {
-			return invalid(errors.Errorf("generated value %d of the release was not kept by a chart", i+1))
-		}
-		value, place := v.parts[0], fmt.Sprintf("%s %q", v.Kind, v.Places[0])
-		if !v.idle || (!seen[value] && !seen[place]) {
-			seen[value], seen[place], k.kept = true, true, append(k.kept, v)
-		}
-	}
-	return nil
-}
-
-// write returns the values in use, and then the latest of the others: a part of the chart that is turned off and on
-// again may find its volume as it left it.
-func (k *keeper) write(checksums []*keptValue) ([]manifest.Generated, error) {
-	const mostIdle = 1000
-	var all []*keptValue
-	for _, u := range k.order {
-		if u.value != nil {
-			v := &keptValue{Kind: u.Kind, Call: u.String(), Arguments: u.fitted, File: u.File, Places: u.places(), parts: u.value}
-			if u.kept != nil && !u.made {
-				v.Call = u.kept.Call
-			}
-			all = append(all, v)
-		}
-	}
-	for _, v := range k.kept {
-		if !v.taken && v.Places[0].Object != nowhere && len(all) < len(k.order)+mostIdle && !slices.Contains(k.options.regenerate, "all") {
-			v.idle, all = true, append(all, v)
-		}
-	}
-	out := []manifest.Generated{}
-	for _, v := range append(all, checksums...) {
-		use, err := json.Marshal(v)
-		if err != nil {
-			return nil, err
-		}
-		out = append(out, manifest.Generated{Parts: v.parts, Use: use, Idle: v.idle})
-	}
-	return out, nil
 }
