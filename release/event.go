@@ -42,6 +42,9 @@ type Event struct {
 	// Key is that of the release or backup.
 	Key       Key
 	Operation Operation
+	// Stack is set in a stack's run, to the stack's name. Cluster then names the release's cluster, and is empty in an
+	// event of the stack itself, whose Key is the stack's.
+	Stack, Cluster string
 	// Ref is zero if the event is not about one object.
 	Ref     kube.Ref
 	Action  Action
@@ -58,6 +61,11 @@ func (e Event) String() string {
 		s = string(e.Action)
 	case EventProgress:
 		s = string(e.State)
+	}
+	if e.Cluster != "" {
+		s = e.Key.String() + " on " + e.Cluster + ": " + s
+	} else if e.Stack != "" {
+		s = "stack " + e.Key.String() + ": " + s
 	}
 	if e.Ref != (kube.Ref{}) {
 		s += " " + e.Ref.String()
@@ -83,10 +91,12 @@ func (e Event) MarshalJSON() ([]byte, error) {
 		Namespace string     `json:"namespace,omitempty"`
 		Name      string     `json:"name,omitempty"`
 		Operation Operation  `json:"operation,omitempty"`
+		Stack     string     `json:"stack,omitempty"`
+		Cluster   string     `json:"cluster,omitempty"`
 		Ref       kube.Ref   `json:"ref,omitzero"`
 		Action    Action     `json:"action,omitempty"`
 		State     wait.State `json:"state,omitempty"`
 		Message   string     `json:"message,omitempty"`
 		Error     string     `json:"error,omitempty"`
-	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Ref, e.Action, e.State, e.Message, failure})
+	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Stack, e.Cluster, e.Ref, e.Action, e.State, e.Message, failure})
 }

@@ -53,6 +53,8 @@ type Call struct {
 	WaitOptions []wait.Option
 	Approve     func(context.Context, *release.Plan) error
 	PlanDigest  string
+	// Stack and Cluster go into each event of a stack's run.
+	Stack, Cluster string
 }
 
 // Metadata is what a caller says about a revision.

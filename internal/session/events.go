@@ -21,6 +21,7 @@ func (s *Session) Emit(ctx context.Context, e release.Event) {
 		return
 	}
 	e.Time, e.Key, e.Operation, e.Err = time.Now(), s.Key, s.Operation, s.Mask.Error(e.Err)
+	e.Stack, e.Cluster = s.Stack, s.Cluster
 	if s.Logger != nil {
 		s.Logger.Log(ctx, levelOf(e), e.String(), "operation", string(e.Operation), "name", e.Key.String())
 	}
