@@ -35,8 +35,9 @@ type Client struct {
 	// User, if set, makes the requests for whole objects in place of the cluster's own.
 	User dynamic.Interface
 
-	slots chan struct{}
-	fence Fence
+	slots    chan struct{}
+	fence    Fence
+	identity *identity
 }
 
 // Fence sends a write if, and for as long as, the caller may write.
@@ -44,7 +45,7 @@ type Fence func(ctx context.Context, write func(context.Context) error) error
 
 // New returns a client with at most limit requests in flight.
 func New(cluster *kube.Cluster, limit int) Client {
-	return Client{Cluster: cluster, slots: make(chan struct{}, limit)}
+	return Client{Cluster: cluster, slots: make(chan struct{}, limit), identity: &identity{turn: make(chan struct{}, 1)}}
 }
 
 // Writing returns a client whose writes are real, and pass the fence, unless that is nil.
