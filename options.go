@@ -47,6 +47,12 @@ func WithStorage(driver storage.Driver) ClientOption {
 	return opt.ForClient{Func: func(s *opt.Settings) { s.Storage = driver }}
 }
 
+// WithRequireSameCluster fails a run with release.ErrOtherCluster if the release's records, which are kept outside the
+// cluster, are about another one. Without it such a run has an alert in its plan, and goes on.
+func WithRequireSameCluster(on bool) ClientOption {
+	return opt.ForClient{Func: func(s *opt.Settings) { s.RequireSameCluster = on }}
+}
+
 // WithFieldManager names the manager of the applied fields. The default is "davit". A release that was
 // last written under another name is taken over from it.
 func WithFieldManager(name string) ClientOption {

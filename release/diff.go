@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/pmezard/go-difflib/difflib"
@@ -16,6 +17,7 @@ import (
 // Unchanged objects are only counted.
 func (p *Plan) WriteDiff(w io.Writer) error {
 	out := diffWriter{bufio.NewWriter(w)}
+	out.warnings(p.Alerts)
 	for _, c := range p.Changes {
 		if c.Action != ActionUnchanged {
 			out.change(c)
@@ -24,9 +26,7 @@ func (p *Plan) WriteDiff(w io.Writer) error {
 	for _, h := range p.Hooks {
 		out.line('>', "%s: %s hook", h.Ref, h.Phase)
 	}
-	for _, warning := range p.Warnings {
-		out.line('!', "%s", warning)
-	}
+	out.warnings(p.otherWarnings())
 	out.line(' ', "%s", p)
 	return out.Flush()
 }
@@ -49,6 +49,16 @@ type diffWriter struct{ *bufio.Writer }
 
 func (w diffWriter) line(mark byte, format string, args ...any) {
 	_, _ = fmt.Fprintf(w, "%c %s\n", mark, printable.Blank(fmt.Sprintf(format, args...))) // Flush reports the error
+}
+
+func (w diffWriter) warnings(all []string) {
+	for _, warning := range all {
+		w.line('!', "%s", warning)
+	}
+}
+
+func (p *Plan) otherWarnings() []string {
+	return slices.DeleteFunc(slices.Clone(p.Warnings), func(w string) bool { return slices.Contains(p.Alerts, w) })
 }
 
 func (w diffWriter) change(c Change) {

@@ -27,6 +27,8 @@ var (
 	ErrConflict = errors.New("field conflict")
 	// ErrPlanChanged means that the plan is not the one that was reviewed.
 	ErrPlanChanged = errors.New("the plan has changed")
+	// ErrOtherCluster means that records, or a saved plan, are about another cluster than the client's.
+	ErrOtherCluster = errors.New("it is about another cluster")
 	// ErrLockLost means that the run could not keep its lock. It has stopped, and recorded no outcome.
 	ErrLockLost = errors.New("the lock was lost")
 	// ErrDamaged means that part of a record is missing or corrupt.

@@ -35,6 +35,8 @@ type Plan struct {
 	// Hooks are those that run, in order.
 	Hooks    []Change `json:"hooks,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Alerts repeats the first warnings if they put the whole plan in doubt, as records about another cluster do.
+	Alerts []string `json:"alerts,omitempty"`
 	// Digest is the same for two plans that make the same changes to the same objects.
 	Digest string `json:"digest"`
 }

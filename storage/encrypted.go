@@ -7,8 +7,10 @@ import (
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/davit/davit/internal/retry"
+	"github.com/davit/davit/internal/server"
 )
 
 const (
@@ -41,6 +43,12 @@ func Encrypted(d Driver, c Cipher) Driver {
 type encrypted struct {
 	driver Driver
 	cipher Cipher
+}
+
+// KeptIn implements server.Keeper.
+func (d *encrypted) KeptIn(client kubernetes.Interface) bool {
+	keeper, ok := d.driver.(server.Keeper)
+	return ok && keeper.KeptIn(client)
 }
 
 func (d *encrypted) begin(ctx context.Context, subject interface{ Validate() error }) error {

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
+
+	"github.com/davit/davit/internal/server"
 )
 
 const pageSize = 500
@@ -28,6 +30,11 @@ type kubeDriver struct {
 	fields string
 	// noDeleteCollection is set once that verb was refused.
 	noDeleteCollection atomic.Bool
+}
+
+// KeptIn implements server.Keeper.
+func (d *kubeDriver) KeptIn(client kubernetes.Interface) bool {
+	return server.Address(d.client) == server.Address(client)
 }
 
 func (d *kubeDriver) Get(ctx context.Context, key Key) (Entry, error) {

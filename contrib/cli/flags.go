@@ -21,6 +21,7 @@ type globalFlags struct {
 	output                         string
 	storage, backupStorage         string
 	keyFiles                       []string
+	sameCluster                    bool
 	timeout, lockTimeout, lockTTL  time.Duration
 }
 
@@ -38,6 +39,7 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	f.StringVar(&g.storage, "storage", "", "`where` records are kept: secrets (the default), configmaps, file:///DIR, postgres://... or s3://BUCKET/PREFIX")
 	f.StringVar(&g.backupStorage, "backup-storage", "", "`where` backups are kept, if not with the records; in the forms of --storage")
 	f.StringArrayVar(&g.keyFiles, "key-file", nil, "encrypt the named storage with the first key in this `file`, and decrypt with any")
+	f.BoolVar(&g.sameCluster, "require-same-cluster", false, "refuse records outside the cluster that are about another one, where otherwise the plan warns")
 	f.DurationVar(&g.timeout, "timeout", 5*time.Minute, "how long changes, hooks and waits may take together")
 	f.DurationVar(&g.lockTimeout, "lock-timeout", 0, "how long to queue behind another run (default --timeout)")
 	f.DurationVar(&g.lockTTL, "lock-ttl", 15*time.Second, "how long the lock outlives this process if it dies")

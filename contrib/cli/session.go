@@ -128,6 +128,9 @@ func (s *session) newClient(driver storage.Driver, extra ...davit.ClientOption) 
 	if driver != nil {
 		opts = append(opts, davit.WithStorage(driver))
 	}
+	if s.given("require-same-cluster") {
+		opts = append(opts, davit.WithRequireSameCluster(s.flags.sameCluster))
+	}
 	if s.given("lock-ttl") {
 		opts = append(opts, davit.WithLockTTL(s.flags.lockTTL))
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/server"
 	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/storage"
@@ -62,7 +63,9 @@ func (e *Engine) Releases() record.Store[record.Release] {
 
 // Env returns what a plan can reach in this call, as yet without a discovery.
 func (e *Engine) Env(s *session.Session) plan.Env {
-	env := plan.Env{API: e.API, Store: e.Releases()}
+	keeper, mayBeInside := e.Defaults.Storage.(server.Keeper)
+	env := plan.Env{API: e.API, Store: e.Releases(), RequireSameCluster: e.Defaults.RequireSameCluster}
+	env.RecordsOutside = !mayBeInside || !keeper.KeptIn(e.API.Cluster.Typed())
 	env.API.Mask = &s.Mask
 	return env
 }

@@ -105,6 +105,9 @@ func (e *Engine) importHistory(ctx context.Context, s *session.Session, env plan
 	}
 	state := p.State
 	state.Manager, state.Imported = p.Manager, mark(history[len(history)-1])
+	if state.Cluster, _, err = env.Locate(ctx, lock.Head()); err != nil {
+		return err
+	}
 	if state.Inventory, err = record.WriteInventory(ctx, lock, p.Inventory); err != nil {
 		return err
 	}

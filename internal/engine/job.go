@@ -91,6 +91,9 @@ func (j *job) report() *release.Plan {
 		out.Hooks = append(out.Hooks, t.Change)
 	}
 	out.Warnings = slices.Compact(slices.Sorted(slices.Values(append(j.Warnings(), j.Mask.AllMarked(j.plan.Warnings)...))))
+	if out.Alerts = slices.Clone(j.plan.Alerts); len(out.Alerts) > 0 {
+		out.Warnings = slices.Concat(out.Alerts, plan.Filter(out.Warnings, func(w string) bool { return !slices.Contains(out.Alerts, w) }))
+	}
 	return out
 }
 
@@ -107,7 +110,7 @@ func (j *job) approve(ctx context.Context) error {
 }
 
 func (j *job) announce(ctx context.Context) {
-	for _, warning := range j.plan.Warnings {
+	for _, warning := range slices.Concat(j.plan.Alerts, j.plan.Warnings) {
 		j.Warn(ctx, "%s", warning)
 	}
 	if j.Heard() {

@@ -76,7 +76,10 @@ func (l *journal) recordIntent(ctx context.Context) error {
 	if err := g.Wait(); err != nil {
 		return err
 	}
-	state.Manager = cmp.Or(state.Manager, p.Manager)
+	// Records about another cluster stay so until a run has succeeded in this one.
+	if state.Manager = cmp.Or(state.Manager, p.Manager); len(p.Alerts) == 0 {
+		state.Cluster = p.Cluster
+	}
 	return l.save(ctx, state, &l.revision)
 }
 
@@ -120,7 +123,7 @@ func (l *journal) commit(ctx context.Context, outcome map[kube.Ref]*record.Entry
 	if state.Inventory, err = record.WriteInventory(ctx, l.lock, inv); err != nil {
 		return err
 	}
-	if state.Manager = p.Manager; p.Scope < plan.Relabel {
+	if state.Manager, state.Cluster = p.Manager, p.Cluster; p.Scope < plan.Relabel {
 		return l.save(ctx, state, nil)
 	}
 	return l.save(ctx, state, &rev)

@@ -35,6 +35,9 @@ func (e *Engine) repair(ctx context.Context, s *session.Session, manager string)
 		}
 		head, err := env.Store.Salvage(ctx, s.Key)
 		if err == nil {
+			_, err = env.LocateAloud(ctx, head, s.Warn) // a rebuilt inventory goes by the objects that are here
+		}
+		if err == nil {
 			p, err = plan.PrepareRepair(ctx, env, head, manager)
 		}
 		return err

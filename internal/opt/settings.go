@@ -33,6 +33,8 @@ type Settings struct {
 	// The client's alone.
 	Storage     storage.Driver
 	Concurrency int
+	// RequireSameCluster refuses records that are about another cluster.
+	RequireSameCluster bool
 	// NoClient stands for a client that is nil, so that each call can say so.
 	NoClient bool
 

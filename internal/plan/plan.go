@@ -40,8 +40,12 @@ type Plan struct {
 	// CreatesHome says that the release's namespace, which the lock may have to live in, is among those to create.
 	CreatesHome bool
 
-	Warnings []string
-	Digest   string
+	// Cluster is what the records are to say of where the release is.
+	Cluster record.Cluster
+
+	// Alerts are warnings that put the whole plan in doubt.
+	Alerts, Warnings []string
+	Digest           string
 }
 
 // Scope says how much a run records.

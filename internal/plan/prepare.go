@@ -30,6 +30,8 @@ type Env struct {
 	// API has made its discovery, and has a mask.
 	API   apiserver.Client
 	Store record.Store[record.Release]
+	// RecordsOutside says that the store is not in the cluster. RequireSameCluster refuses records about another.
+	RecordsOutside, RequireSameCluster bool
 }
 
 // Target is what a run is to bring about.
@@ -85,6 +87,10 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	if current := d.State.Current(); current != nil && !options.MayChange(current.Owner) {
 		return nil, errs.New(release.ErrOwnership, "the release is held by %q: run as that owner, or overwrite the owner", current.Owner)
 	}
+	var err error
+	if d.Cluster, d.Alerts, err = env.Locate(reading, head); err != nil {
+		return nil, err
+	}
 	live, err := d.renderAndObserve(reading, env, head)
 	if err == nil {
 		err = d.describe()
@@ -96,7 +102,13 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 		d.list(env.API)
 		err = d.observeRest(reading, env.API, live)
 	}
+	if err == nil {
+		err = d.locateByObjects(env)
+	}
 	if err != nil {
+		for _, alert := range d.Alerts { // it may be the cause, and there is no plan to show it
+			err = fmt.Errorf("%w\n%s", err, alert)
+		}
 		return nil, err
 	}
 	j := newJudge(env, d)

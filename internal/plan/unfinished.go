@@ -39,6 +39,9 @@ func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release],
 		return nil, nil
 	}
 	p := &Plan{Rules: NewRules(head, options), Operation: operation, State: head.State}
+	if p.Cluster, p.Alerts, err = env.Locate(ctx, head); err != nil {
+		return nil, err
+	}
 	if p.Rendering, err = env.renderStored(ctx, object.Renderer{Key: head.Key, APIs: env.API.APIs}, last); errors.Is(err, release.ErrDamaged) {
 		return nil, nil
 	} else if err != nil {

@@ -21,6 +21,8 @@ type Release struct {
 	// Imported identifies the history that the release began with, if that came from elsewhere.
 	Imported  string `json:"imported,omitempty"`
 	Inventory Blob   `json:"inventory,omitzero"`
+	// Cluster is the one that the release is in. It is set only if the records are not.
+	Cluster Cluster `json:"cluster,omitzero"`
 }
 
 // Format implements State. A program that knows only the first would replace the generated values, so it must refuse.

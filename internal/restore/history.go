@@ -47,6 +47,8 @@ type history struct {
 	head  *record.Head[record.Release]
 	// lock is nil in a dry run.
 	lock *record.Lock[record.Release]
+	// cluster is what the records are to say of where the release is.
+	cluster record.Cluster
 
 	begun     bool
 	state     record.Release
@@ -207,5 +209,6 @@ func (h *history) save(ctx context.Context) (err error) {
 	if h.recorded = maps.Clone(h.inventory.Entries); h.Action == release.ActionUpdate {
 		h.state = h.state.Fitted(h.pass.maxHistory)
 	}
+	h.state.Cluster = h.cluster
 	return h.lock.Save(ctx, h.state)
 }

@@ -125,8 +125,12 @@ func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func
 		return do(ctx)
 	}
 	var head *record.Head[record.Release]
+	var here record.Cluster
 	if err := r.Bound(ctx, func(ctx context.Context) (err error) {
 		if head, err = r.env.ReadHead(ctx, r.mapping.key(releases[0].Key)); err != nil {
+			return err
+		}
+		if here, err = r.env.LocateAloud(ctx, head, r.Warn); err != nil {
 			return err
 		}
 		return r.learnMarked(ctx, releases[0], head)
@@ -138,7 +142,7 @@ func (r *pass) underLocks(ctx context.Context, releases []*SavedRelease, do func
 			head = lock.Head()
 		}
 		h := r.newHistory(releases[0], head, lock)
-		if r.approved != nil && !reflect.DeepEqual(h.Result, r.approved.histories[releases[0]].Result) {
+		if h.cluster = here; r.approved != nil && !reflect.DeepEqual(h.Result, r.approved.histories[releases[0]].Result) {
 			return errors.Wrapf(release.ErrPlanChanged, "release %s has changed since", h.key)
 		}
 		r.histories[releases[0]] = h

@@ -37,6 +37,9 @@ import (
 
 var env testcluster.Shared
 
+// second is another cluster, for what must not be taken from one to the other.
+var second = testcluster.Shared{Options: []testcluster.Option{testcluster.WithoutControllers()}}
+
 func TestMain(m *testing.M) {
 	if os.Getenv(victimKubeconfig) != "" {
 		victim()
@@ -45,6 +48,7 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6")
 	code := m.Run()
 	env.Stop()
+	second.Stop()
 	os.Exit(code)
 }
 
