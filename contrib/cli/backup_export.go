@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/contrib/internal/terminal"
 )
 
 func (a *app) backupExportCommand() *cobra.Command {
@@ -21,7 +22,7 @@ kubectl can read. Secrets in it are not encrypted, so only you may read FILE.`,
 	}
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, args []string) error {
 		if args[1] == stream {
-			if _, ok := terminal(s.out.w); ok {
+			if _, ok := terminal.Descriptor(s.out.w); ok {
 				return errors.New("the archive is not for a terminal: name a file, or redirect the output")
 			}
 			return b.Export(s.ctx, s.out)

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/contrib/internal/terminal"
 	"github.com/davit/davit/release"
 )
 
@@ -46,7 +47,7 @@ func (p *printer) history(history []release.Summary) {
 		table(p, "REVISION UPDATED STATUS OPERATION SOURCE DESCRIPTION", history, func(rev release.Summary) []string {
 			text := description(rev)
 			if rev.Error != "" {
-				text += " (" + shorten(oneLine(rev.Error), maxErrorRunes) + ")"
+				text += " (" + terminal.Shorten(oneLine(rev.Error), maxErrorRunes) + ")"
 			}
 			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), text}
 		})

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/contrib/internal/limit"
+	"github.com/davit/davit/contrib/internal/relay"
 )
 
 const (
@@ -53,7 +54,7 @@ type stoppable struct {
 func (r stoppable) Read(p []byte) (n int, err error) {
 	// Closing ends a read of most things, but not of a terminal or an inherited pipe.
 	if closer, ok := r.in.(io.Closer); !awaitInput(r.ctx, r.in) && ok {
-		interrupt, join := relay(func() { _ = closer.Close() })
+		interrupt, join := relay.New(func() { _ = closer.Close() })
 		cancel := context.AfterFunc(r.ctx, interrupt)
 		defer func() {
 			if !cancel() {

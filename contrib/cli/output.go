@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
+	"github.com/davit/davit/contrib/internal/terminal"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -28,11 +29,11 @@ const (
 
 // printer writes a command's result. It keeps the first failure, for the command to return.
 type printer struct {
-	w      io.Writer
-	format string
-	palette
-	before func()
-	err    error
+	w       io.Writer
+	format  string
+	palette terminal.Palette
+	before  func()
+	err     error
 }
 
 func (p *printer) Write(data []byte) (n int, _ error) {
@@ -91,7 +92,7 @@ func toYAML(data []byte) ([]byte, error) {
 	}
 	block, err := yaml.JSONToYAML(marked)
 	block = bytes.ReplaceAll(block, []byte(word), nil)
-	if bytes.Contains(data, []byte(`"<<":`)) || bytes.ContainsFunc(block, func(r rune) bool { return r >= '\x7f' && obeyed(r) }) {
+	if bytes.Contains(data, []byte(`"<<":`)) || bytes.ContainsFunc(block, func(r rune) bool { return r >= '\x7f' && terminal.Obeyed(r) }) {
 		return data, nil
 	}
 	return block, errors.WithStack(err)
@@ -101,7 +102,7 @@ func toYAML(data []byte) ([]byte, error) {
 func escapeControls(text string) []byte {
 	out := bytes.NewBuffer(make([]byte, 0, len(text)))
 	for _, r := range text {
-		if r >= '\x7f' && obeyed(r) {
+		if r >= '\x7f' && terminal.Obeyed(r) {
 			fmt.Fprintf(out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)
@@ -132,9 +133,9 @@ func table[T any](p *printer, headings string, items []T, row func(T) []string) 
 func (p *printer) diff(plan *release.Plan) {
 	var text, painted strings.Builder
 	_ = plan.WriteDiff(&text) // a Builder does not fail
-	colours := map[byte]colour{'+': green, '-': red, '~': yellow, '!': yellow, '=': cyan, '>': cyan}
+	colours := map[byte]terminal.Colour{'+': terminal.Green, '-': terminal.Red, '~': terminal.Yellow, '!': terminal.Yellow, '=': terminal.Cyan, '>': terminal.Cyan}
 	for line := range strings.Lines(clean(text.String())) {
-		painted.WriteString(p.paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
+		painted.WriteString(p.palette.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
 	}
 	p.raw(painted.String())
 }

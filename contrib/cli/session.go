@@ -13,6 +13,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/contrib/internal/terminal"
+	"github.com/davit/davit/contrib/progress"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
@@ -24,19 +26,19 @@ type session struct {
 	cmd      *cobra.Command
 	ctx      context.Context
 	out      *printer
-	progress *progress
+	progress display
 
 	loader  clientcmd.ClientConfig
 	cluster *kube.Cluster
 	closers []func()
 }
 
-func (a *app) newSession(cmd *cobra.Command, progress io.Writer) *session {
+func (a *app) newSession(cmd *cobra.Command, stderr io.Writer) *session {
 	// client-go would log each request that a signal cuts short, across the display.
 	s := &session{app: a, cmd: cmd, ctx: klog.NewContext(cmp.Or(cmd.Context(), context.Background()), klog.Logger{})}
-	s.progress = newProgress(s.ctx, progress)
+	s.progress = display{progress.New(s.ctx, stderr)}
 	// Both streams may be one terminal, so the live display has to go before a result is written.
-	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: paletteFor(cmd.OutOrStdout()), before: s.progress.stop}
+	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: terminal.PaletteFor(cmd.OutOrStdout()), before: s.progress.Stop}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.WarnIfAllMissing = a.flags.kubeconfig, false
 	s.loader = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.flags.context})
@@ -47,7 +49,7 @@ func (s *session) close() {
 	for _, disconnect := range s.closers {
 		defer disconnect()
 	}
-	s.progress.stop()
+	s.progress.Stop()
 }
 
 func (s *session) given(flag string) bool { return s.cmd.Flags().Changed(flag) }

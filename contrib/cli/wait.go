@@ -54,7 +54,7 @@ func (a *app) waitCommand() *cobra.Command {
 			if last[status.Ref] = status; status.State == wait.Absent && f.until != "delete" {
 				status.State = wait.Progressing // here an absent object is still to come
 			}
-			s.progress.status(status)
+			s.progress.Status(status)
 		})}
 		if check != nil {
 			for _, kind := range kinds {
