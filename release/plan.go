@@ -31,6 +31,7 @@ func (a Action) Writes() bool { return a != ActionKeep && a != ActionUnchanged &
 type Plan struct {
 	Operation Operation `json:"operation,omitempty"`
 	// Changes has an entry for each wanted object, in the order of applying, and then for each dropped one.
+	// The claims that grow with a StatefulSet come before it.
 	Changes []Change `json:"changes"`
 	// Hooks are those that run, in order.
 	Hooks    []Change `json:"hooks,omitempty"`

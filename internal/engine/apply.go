@@ -36,6 +36,11 @@ func (j *job) apply(ctx context.Context, t *task) error {
 			return err
 		}
 	}
+	if t.Resizes {
+		if err := j.growClaims(ctx, t); err != nil {
+			return err
+		}
+	}
 	firstFailure := sync.OnceValue(time.Now)
 	again := func(err error) bool {
 		return time.Since(firstFailure()) < apiserver.SettleTime && (errors.Is(err, errAgain) || j.settling(t, err))
@@ -109,6 +114,9 @@ func (j *job) applyOnce(ctx context.Context, t *task) error {
 		return j.putRight(ctx, t, err)
 	case t.Live.DeletionTimestamp != nil: // the server answers 200 for an object that is being deleted
 		return errAgain
+	case t.Resizes:
+		j.plan.HandBack(&t.Step)
+		return j.reassign(ctx, t)
 	case before != nil && object.Custom(t.Ref):
 		return j.dropDisowned(ctx, t, fields.Split(before.ManagedFields, t.Live.ManagedFields, manager))
 	}

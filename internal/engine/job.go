@@ -85,6 +85,9 @@ func (j *job) each(ctx context.Context, tasks []*task, f func(*task) error) erro
 func (j *job) report() *release.Plan {
 	out := &release.Plan{Operation: j.plan.Operation, Changes: []release.Change{}, Digest: j.plan.Digest}
 	for _, t := range j.changes() {
+		for _, claim := range t.Claims {
+			out.Changes = append(out.Changes, claim.Change)
+		}
 		out.Changes = append(out.Changes, t.Change)
 	}
 	for _, t := range j.hooks() {

@@ -55,6 +55,9 @@ func (l *journal) recordIntent(ctx context.Context) error {
 		for _, s := range steps {
 			if entry := s.Want.Entry(); (s.Writes() && !s.RestartOnly) || s.Borrowed {
 				entry.UID, entry.Keep, entry.Adopted = s.Entry.UID, entry.Keep || s.Entry.Keep, s.Entry.Adopted || s.Predates
+				if entry.Carried = s.Entry.Carried; s.Resizes {
+					entry.Carried = s.Carried.Stored()
+				}
 				l.inventory.Entries[s.Ref] = entry
 			}
 		}

@@ -168,3 +168,38 @@ func Within(obj map[string]any, p, outer Path) bool {
 
 // Overlap reports whether either path lies within the other.
 func Overlap(obj map[string]any, a, b Path) bool { return Within(obj, a, b) || Within(obj, b, a) }
+
+// Copy gives to the value that from has at p, or removes the field if from has none. It makes the maps and list items on the way.
+func Copy(to, from Tree, p Path) {
+	if v, found := Get(from, p); found {
+		put(to, p, v)
+	} else {
+		Set(to, p, nil)
+	}
+}
+
+func put(node any, p Path, v any) any {
+	if len(p) == 0 {
+		return v
+	}
+	if name := p[0].FieldName; name != nil {
+		m, _ := node.(Tree)
+		if m == nil {
+			m = Tree{}
+		}
+		m[*name] = put(m[*name], p[1:], v)
+		return m
+	}
+	list, _ := node.([]any)
+	if i := position(list, p[0]); i >= 0 {
+		list[i] = put(list[i], p[1:], v)
+		return list
+	}
+	item := Tree{}
+	if p[0].Key != nil {
+		for _, k := range *p[0].Key {
+			item[k.Name] = k.Value.Unstructured()
+		}
+	}
+	return append(list, put(item, p[1:], v))
+}

@@ -63,6 +63,8 @@ func (j *judge) inspect(ctx context.Context) error {
 		_ = parallel.Each(ctx, j.api.Limit(), secrets, func(s *step) error { _, err := j.whole(ctx, s); return err }) // a failure only leaves values unknown
 	}
 	err := j.each(ctx, Filter(j.wanted, func(s *step) bool { return s.Borrowed && s.Entry.Digest != s.Want.Digest }), func(s *step) error { return j.inspectBorrowed(ctx, s) })
+	begun := Filter(j.wanted, func(s *step) bool { return s.Entry.Carried != "" && !j.target.Observe })
+	err = stderrors.Join(err, j.each(ctx, begun, func(s *step) error { return j.resumeResize(ctx, s) }))
 	for _, definitions := range []bool{true, false} { // a resource's schema depends on whether its CRD is held
 		batch := Filter(modified, func(s *step) bool { return s.Is(object.CRD) == definitions && !s.Want.CreateOnly })
 		err = stderrors.Join(err, j.each(ctx, batch, func(s *step) error { return j.inspectChange(ctx, s, autoscaled[s.Ref]) }))
@@ -71,8 +73,8 @@ func (j *judge) inspect(ctx context.Context) error {
 		if s.Action == release.ActionUnchanged && s.Doubt && s.Entry.Digest == "" {
 			j.Scope = max(j.Scope, Refresh) // settled once, rather than by two requests in every run
 		}
-		if j.Restart && object.Rolls(s.Ref) && (s.Modifies() || s.Action == release.ActionUnchanged) {
-			if s.Restart, s.RestartOnly = true, !s.Modifies(); s.RestartOnly {
+		if j.Restart && object.Rolls(s.Ref) && (s.Modifies() || s.Resizes || s.Action == release.ActionUnchanged) {
+			if s.Restart, s.RestartOnly = true, !s.Writes(); s.RestartOnly {
 				s.Set(release.ActionUpdate, "its pods are restarted")
 			}
 		}
@@ -89,6 +91,11 @@ func (j *judge) inspectChange(ctx context.Context, s *step, autoscaled bool) err
 	}
 	if err := j.share(&s.Step, autoscaled); err != nil {
 		return err
+	}
+	if s.Is(object.StatefulSet) {
+		if err := j.inspectSizes(ctx, s); err != nil || s.Resizes {
+			return err
+		}
 	}
 	if s.Doubt {
 		if err := j.probe(ctx, s); err != nil {

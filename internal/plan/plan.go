@@ -75,6 +75,7 @@ type Step struct {
 	Schema fields.Tree
 	Sharing
 	Deleting
+	Resizing
 
 	// Predates says that the object is there before the run, and not in the inventory.
 	Predates bool
@@ -207,6 +208,9 @@ func (p *Plan) digest() string {
 		}
 		if s.Migration != nil {
 			sum = append(sum, " migration"...)
+		}
+		for _, claim := range s.Claims {
+			sum = fmt.Appendf(sum, " %s", claim.Live.UID)
 		}
 		sum = append(sum, '\n')
 	}

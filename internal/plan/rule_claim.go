@@ -27,7 +27,7 @@ func (j *judge) inspectClaim(ctx context.Context, s *step) error {
 			}
 		}
 	}
-	path := fields.Names("spec", "resources", "requests", "storage")
+	path := sizePath()
 	size, want, capacity := quantity(live, path), quantity(wanted, path), quantity(live, fields.Names("status", "capacity", "storage"))
 	// Since 1.34 a request that could not be met can be lowered, as long as it stays above what the volume has.
 	lowers := asked(path) && !capacity.IsZero() && want.Cmp(capacity) > 0 && j.api.AtLeast(34)

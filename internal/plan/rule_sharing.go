@@ -167,7 +167,7 @@ func (s *Step) Manifest() fields.Tree {
 // A dry run cannot hand fields over first, so given the live object it applies their live values instead.
 func (s *Step) Body(live fields.Tree) (data []byte, err error) {
 	exists := object.Usable(s.Live)
-	if data = s.Want.JSON; s.Want.HasNulls || (exists && (len(s.Leave) > 0 || s.Account)) {
+	if data = s.Want.JSON; s.Want.HasNulls || len(s.Carried.Paths) > 0 || (exists && (len(s.Leave) > 0 || s.Account)) {
 		t := s.Manifest()
 		if exists && s.Account {
 			spellOutAccount(t)
@@ -177,6 +177,7 @@ func (s *Step) Body(live fields.Tree) (data []byte, err error) {
 				fields.Set(t, path, value)
 			}
 		}
+		s.Carried.onto(t)
 		if data, err = object.Encode(t); err != nil {
 			return nil, err
 		}

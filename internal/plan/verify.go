@@ -35,6 +35,9 @@ func (j *judge) verify(ctx context.Context, refused []*release.ObjectError) erro
 	strict := j.Preflight && !j.Uninstalls()
 	var quotas parallel.Group
 	if wanted := values(Filter(steps, func(s *step) bool { return s.Want != nil })); strict {
+		for _, s := range steps {
+			wanted = append(wanted, s.Claims...)
+		}
 		quotas.Go(func() error { return j.checkQuotas(ctx, wanted) })
 	}
 	err := j.each(ctx, steps, func(s *step) (err error) {

@@ -43,6 +43,8 @@ type Entry struct {
 	Shared bool `json:"shared,omitempty"`
 	// Home marks the release's own namespace, when it is ours but in no manifest.
 	Home bool `json:"home,omitempty"`
+	// Carried is set while a StatefulSet is replaced around its pods, and has the fields that others had set on it.
+	Carried string `json:"carried,omitempty"`
 }
 
 type wireInventory struct {
