@@ -21,6 +21,9 @@ type ParseOption func(*loader)
 // that is repeated with another value is a warning instead of an error, and the last value wins.
 func WithGenerated(on bool) ParseOption { return func(l *loader) { l.generated = on } }
 
+// WithServerFields keeps the fields that a server sets, such as the status, as objects for [Input.Lookup] should.
+func WithServerFields(on bool) ParseOption { return func(l *loader) { l.serverFields = on } }
+
 // Parse reads the YAML or JSON documents in data as kubectl does, for sources in other packages. Lists and JSON
 // arrays are flattened, and fields that a server sets are dropped. The name is the File of each Origin. The error
 // lists every problem and matches ErrInvalid.
@@ -38,7 +41,7 @@ func Parse(name string, data []byte, opts ...ParseOption) (objs []Object, warnin
 // loader reads the files of one source.
 type loader struct {
 	findings
-	generated bool
+	generated, serverFields bool
 	// values is set for values, in which text that YAML would drop is an error.
 	values bool
 	budget budget
@@ -77,7 +80,8 @@ func (l *loader) addFile(name string, data []byte) error {
 // parsed is the outcome of one document.
 type parsed struct {
 	findings
-	objects []Object
+	serverFields bool
+	objects      []Object
 }
 
 // objects parses the queued documents in parallel, and returns their objects in order.
@@ -149,6 +153,7 @@ func (l *loader) parse(doc document, checker *stringChecker, out *parsed) error 
 	if value == nil {
 		return err
 	}
+	out.serverFields = l.serverFields
 	out.collect(doc, root, value, checker)
 	if err := l.budget.spend(0, 0, len(out.objects)); err != nil {
 		return &Error{Origin: doc.Origin, Err: err}
@@ -182,7 +187,9 @@ func (p *parsed) collect(doc document, n *yaml.Node, value any, checker *stringC
 		collectAll(locate(n, fieldPath{{key: "items"}}), items)
 		return
 	}
-	dropServerFields(obj.Unstructured)
+	if !p.serverFields {
+		dropServerFields(obj.Unstructured)
+	}
 	wrong := checker.check(fields, builtInType(obj.Unstructured))
 	for _, field := range wrong {
 		p.failf(doc.at(locate(n, field.path).Line), "%s: %s", describe(obj), field.text)

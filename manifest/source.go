@@ -46,6 +46,8 @@ type Input struct {
 	APIVersions []string
 	// Cluster is for reading only. It is nil offline.
 	Cluster *kube.Cluster
+	// Lookup are the objects that a chart's lookup finds offline. They are ignored if there is a Cluster.
+	Lookup []Object
 
 	typed Values
 }

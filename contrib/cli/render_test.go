@@ -109,3 +109,12 @@ func TestPanicsOfTheProgramsStreamsReachIt(t *testing.T) {
 		assert.PanicsWithValue(t, "the program's", func() { _ = cmd.ExecuteContext(ctx) }, location)
 	}
 }
+
+func TestTemplateLooksUpGivenObjects(t *testing.T) {
+	t.Parallel()
+	u := offline(t)
+	chart := u.chartOf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {ip: "{{ (lookup "v1" "Service" "kube-system" "dns").spec.clusterIP }}"}}`)
+	live := u.file("live.yaml", "{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Service, metadata: {name: dns, namespace: kube-system, uid: a}, spec: {clusterIP: 192.0.2.10}}]}")
+	assert.Contains(t, u.ok("template", "web", chart, "--lookup", live).stdout, "ip: 192.0.2.10")
+	u.fails("bad.yaml:1", "template", "web", chart, "--lookup", u.file("bad.yaml", "a word"))
+}

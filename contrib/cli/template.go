@@ -55,7 +55,8 @@ Secrets and decrypted values are printed as they are.`,
 // offlineFlags are the flags of a command that renders without a cluster.
 type offlineFlags struct {
 	*sourceFlags
-	in manifest.Input
+	in     manifest.Input
+	lookup []string
 }
 
 func newOfflineFlags(cmd *cobra.Command) *offlineFlags {
@@ -63,6 +64,7 @@ func newOfflineFlags(cmd *cobra.Command) *offlineFlags {
 	set.StringVar(&f.in.ServerVersion, "kube-version", "", "the Kubernetes `version` to render for")
 	set.StringSliceVarP(&f.in.APIVersions, "api-versions", "a", nil, "the `APIs` to render for besides the built-in ones, such as example.com/v1")
 	set.BoolVar(&f.in.IsUpgrade, "is-upgrade", false, "render as for an upgrade")
+	set.StringArrayVar(&f.lookup, "lookup", nil, "a `file` of objects for a chart's lookup to find, such as the output of kubectl get -o yaml")
 	return f
 }
 
@@ -81,6 +83,17 @@ func (f *offlineFlags) render(s *session, name, location string) (*manifest.Bund
 	if in.Namespace, err = s.currentNamespace(); err != nil {
 		in.Namespace = "default"
 		s.progress.warn("rendering for namespace default: " + err.Error())
+	}
+	for _, path := range f.lookup {
+		file, data, err := s.read(path)
+		if err != nil {
+			return nil, errors.WithMessage(err, "--lookup")
+		}
+		objects, _, err := manifest.Parse(file, data, manifest.WithServerFields(true))
+		if err != nil {
+			return nil, errors.WithMessage(err, "--lookup")
+		}
+		in.Lookup = append(in.Lookup, objects...)
 	}
 	ctx, cancel := s.bounded()
 	defer cancel()

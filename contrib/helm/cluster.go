@@ -3,6 +3,7 @@ package helm
 import (
 	"context"
 	"slices"
+	"testing"
 
 	"github.com/pkg/errors"
 	"helm.sh/helm/v4/pkg/chart/common"
@@ -15,9 +16,16 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
+// versionUnderTest is what a program assumes offline, by the client-go that this module requires. Helm cannot see that
+// from a test's binary, and says 1.20.
+const versionUnderTest = "v1.37.0"
+
 // capabilities describes a cluster to templates. What is not known of it is as in helm template.
 func capabilities(serverVersion string) (*common.Capabilities, error) {
 	caps := common.DefaultCapabilities.Copy()
+	if serverVersion == "" && testing.Testing() {
+		serverVersion = versionUnderTest
+	}
 	if serverVersion != "" {
 		version, err := common.ParseKubeVersion(serverVersion)
 		if err != nil {
@@ -48,7 +56,11 @@ func withAPIsOf(crds []manifest.Object, served []string) []string {
 }
 
 // lookup is the template function: one object, or a list if name is empty. What is absent is an empty map.
-func lookup(ctx context.Context, cluster *kube.Cluster, apiVersion, kind, namespace, name string) (table, error) {
+func lookup(ctx context.Context, in manifest.Input, apiVersion, kind, namespace, name string) (table, error) {
+	cluster := in.Cluster
+	if cluster == nil {
+		return lookupOffline(in, apiVersion, kind, namespace, name), nil
+	}
 	gvk := schema.FromAPIVersionAndKind(apiVersion, kind)
 	resource, err := cluster.Resource(ctx, gvk.GroupKind(), gvk.Version)
 	found := table{}

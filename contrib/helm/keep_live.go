@@ -22,11 +22,11 @@ type liveFields struct {
 // text is empty if the field or its object is absent.
 func (l *liveFields) text(ctx context.Context, f *field) (string, error) {
 	o := f.of
-	if l.in.Cluster == nil || o.Unstructured == nil || o.GetName() == "" {
+	if o.Unstructured == nil || o.GetName() == "" {
 		return "", nil
 	}
 	if l.texts[o] == nil {
-		content, err := lookup(ctx, l.in.Cluster, o.GetAPIVersion(), o.GetKind(), cmp.Or(o.GetNamespace(), l.in.Namespace), o.GetName())
+		content, err := lookup(ctx, l.in, o.GetAPIVersion(), o.GetKind(), cmp.Or(o.GetNamespace(), l.in.Namespace), o.GetName())
 		if err != nil {
 			return "", err
 		}

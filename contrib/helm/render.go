@@ -28,11 +28,11 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 	out := output{stopped: func() error { return context.Cause(ctx) }}
 	result, err := expansion().Run(ctx, o.limits, request{
 		Files: published.files, published: published, Values: given, Name: in.Name, Namespace: in.Namespace, Revision: in.Revision,
-		ServerVersion: in.ServerVersion, IsUpgrade: in.IsUpgrade, FromHelm: in.FromHelm, Online: in.Cluster != nil, Now: r.now,
+		ServerVersion: in.ServerVersion, IsUpgrade: in.IsUpgrade, FromHelm: in.FromHelm, Online: in.Cluster != nil || len(in.Lookup) > 0, Now: r.now,
 	}, r.answering(func(q question) (a answer, err error) {
 		switch {
 		case q.Lookup != nil:
-			a.Object, err = lookup(ctx, in.Cluster, q.Lookup[0], q.Lookup[1], q.Lookup[2], q.Lookup[3])
+			a.Object, err = lookup(ctx, in, q.Lookup[0], q.Lookup[1], q.Lookup[2], q.Lookup[3])
 		case q.Download != "":
 			if a.Data, err = downloadSchema(ctx, q.Download, oci.Access{Transport: o.access.Transport}); err != nil {
 				return answer{Failure: err.Error()}, context.Cause(ctx) // for the compiler to say who refers to it
