@@ -42,4 +42,5 @@
 //
 // A program may bring its own [Logger], storage.Driver, storage.Cipher, manifest.Source, readiness checks
 // (wait.WithCheck) and client-go clients (kube.FromClients with [NewForCluster]). Package wait also works alone.
+// Package davittest gives a program's tests a real control plane.
 package davit

@@ -102,7 +102,8 @@ type discoverer struct {
 
 func (d discoverer) discover(ctx context.Context) (*APIs, error) {
 	if d.client == nil {
-		return nil, errors.New("the typed client has no REST client for discovery")
+		return nil, errors.New("the typed client has no REST client, so it is probably a fake clientset, which cannot discover, apply or dry-run: " +
+			"test on the real control plane of github.com/davit/davit/davittest")
 	}
 	var core, groups APIs
 	apis := &APIs{byKind: map[schema.GroupKind][]Resource{}}

@@ -1,7 +1,6 @@
 package compose_test
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -9,32 +8,19 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/compose"
+	"github.com/davit/davit/davittest"
 	"github.com/davit/davit/install"
-	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/internal/testcluster/corpus"
 	"github.com/davit/davit/manifest"
-	"github.com/davit/davit/release"
-	"github.com/davit/davit/wait"
 )
-
-var env testcluster.Shared
-
-func TestMain(m *testing.M) {
-	code := m.Run()
-	env.Stop()
-	os.Exit(code)
-}
 
 // installAndWait returns the ready replicas of each Deployment.
 func installAndWait(t *testing.T, path string) (map[string]int32, error) {
 	t.Helper()
-	c := env.Get(t)
-	client, err := davit.New(c.Config(), davit.WithWait(true, wait.WithSettle(0)))
-	require.NoError(t, err)
-	key := release.Key{Namespace: c.Namespace(t), Name: "app"}
-	_, installErr := install.New(client).Install(t.Context(), key, compose.Path(path))
+	c := davittest.New(t)
+	key := c.Key("app")
+	_, installErr := install.New(c.Client).Install(t.Context(), key, compose.Path(path))
 	deployments, err := c.Typed.AppsV1().Deployments(key.Namespace).List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	ready := map[string]int32{}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/compose"
+	"github.com/davit/davit/davittest"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
@@ -19,10 +20,10 @@ import (
 // deployer returns a function that deploys a project, again and again, and gives its pod as the server completes it.
 func deployer(t *testing.T) func(files) corev1.Pod {
 	t.Helper()
-	c := env.Get(t)
+	c := davittest.New(t)
 	client, err := davit.New(c.Config())
 	require.NoError(t, err)
-	key := release.Key{Namespace: c.Namespace(t), Name: "app"}
+	key := release.Key{Namespace: c.Namespace, Name: "app"}
 	return func(project files) corev1.Pod {
 		t.Helper()
 		_, err := upgrade.New(client).Upgrade(t.Context(), key, compose.Path(project.write(t)), upgrade.WithInstall(true), davit.WithWait(false))

@@ -9,22 +9,19 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/contrib/timoni"
+	"github.com/davit/davit/davittest"
 	"github.com/davit/davit/install"
-	"github.com/davit/davit/internal/testcluster"
 	"github.com/davit/davit/manifest"
-	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
-	"github.com/davit/davit/wait"
 )
 
 func TestActionsOnACluster(t *testing.T) {
 	t.Parallel()
-	c, ctx, src := testcluster.New(t), t.Context(), timoni.Module(shop)
-	key := release.Key{Namespace: c.Namespace(t), Name: "web"}
-	client, err := davit.New(c.Config(), davit.WithWait(true, wait.WithSettle(0)))
-	require.NoError(t, err)
+	c, ctx, src := davittest.New(t), t.Context(), timoni.Module(shop)
+	client, key := c.Client, c.Key("web")
+	c.SetImage("shop.test/stuck", davittest.Hangs)
 
-	_, err = install.New(client).Install(ctx, key, src, davit.WithValues(manifest.Values{"image": testcluster.ImageHeld}))
+	_, err := install.New(client).Install(ctx, key, src, davit.WithValues(manifest.Values{"image": "shop.test/stuck"}))
 	require.NoError(t, err, "the Deployment is never ready, and is not waited for")
 
 	_, err = upgrade.New(client).Upgrade(ctx, key, src, davit.WithValues(manifest.Values{"password": "other", "track": "canary"}))

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/davit/davit/davittest"
 	"github.com/davit/davit/examples/internal/demo"
-	"github.com/davit/davit/internal/testcluster"
 )
 
 func requireWholeTour(t *testing.T, out string) {
@@ -46,15 +46,15 @@ func (i interrupter) Write(p []byte) (int, error) {
 
 func TestWithKubeconfigLeavesNothing(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.New(t)
+	cluster := davittest.New(t)
 	var out strings.Builder
-	require.NoError(t, demo.Run(t.Context(), log.New(&out, "", 0), cluster.Kubeconfig(t), tour), &out)
+	require.NoError(t, demo.Run(t.Context(), log.New(&out, "", 0), cluster.Kubeconfig(), tour), &out)
 	require.NotContains(t, out.String(), "simulated")
 	requireWholeTour(t, out.String())
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	require.ErrorIs(t, demo.Run(ctx, log.New(interrupter{cancel}, "", 0), cluster.Kubeconfig(t), tour), context.Canceled)
+	require.ErrorIs(t, demo.Run(ctx, log.New(interrupter{cancel}, "", 0), cluster.Kubeconfig(), tour), context.Canceled)
 
 	namespaces, err := cluster.Typed.CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)

@@ -1,5 +1,6 @@
 // Package testcluster runs a Kubernetes cluster on loopback for tests: the real etcd, API server and controller
 // manager, and a simulated kubelet that runs nothing and sets each pod's status by its image's name.
+// Package davittest is its public form. This one adds what only davit's own tests need: clusters of their own, and restarts.
 //
 // It works on Linux (amd64 and arm64), where it installs its own programs; see [programs.ControlPlane]. On macOS it
 // needs micromamba or KUBEBUILDER_ASSETS. On Windows use WSL.
@@ -27,10 +28,10 @@ type Cluster struct {
 	Typed   kubernetes.Interface
 	Dynamic dynamic.Interface
 
-	options     options
-	plane       *controlPlane
-	stopKubelet func()
-	stop        sync.Once
+	options options
+	plane   *controlPlane
+	kubelet *kubelet // nil without controllers
+	stop    sync.Once
 }
 
 // Option changes how a cluster is started.
@@ -46,7 +47,7 @@ func WithoutControllers() Option { return func(o *options) { o.bare = true } }
 
 // Start starts a cluster. The context bounds the start only; the cluster runs until Stop or the end of the process.
 func Start(ctx context.Context, opts ...Option) (*Cluster, error) {
-	c := &Cluster{stopKubelet: func() {}}
+	c := &Cluster{}
 	for _, o := range opts {
 		o(&c.options)
 	}
@@ -83,10 +84,7 @@ func (c *Cluster) connect(ctx context.Context) (err error) {
 	if err := c.awaitNamespace(ctx, "default"); err != nil || c.options.bare {
 		return err
 	}
-	stop, err := startKubelet(ctx, c.Typed)
-	if err == nil {
-		c.stopKubelet = stop
-	}
+	c.kubelet, err = startKubelet(ctx, c.Typed)
 	return err
 }
 
@@ -96,7 +94,9 @@ func (c *Cluster) Config() *rest.Config { return c.withLogs(c.plane.admin.Config
 // Stop kills the cluster's processes and removes its files. It may be repeated.
 func (c *Cluster) Stop() {
 	c.stop.Do(func() {
-		c.stopKubelet()
+		if c.kubelet != nil {
+			c.kubelet.stop()
+		}
 		c.plane.stop()
 	})
 }

@@ -2,10 +2,8 @@ package testcluster
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -68,13 +66,4 @@ func (c *Cluster) Behave(t testing.TB, namespace, selector, image string) {
 		}
 		return patched
 	})
-}
-
-func behaviour(pod *corev1.Pod, c *corev1.Container) string {
-	image := c.Image
-	if override := pod.Annotations[AnnotationBehave]; override != "" {
-		image = override
-	}
-	name, _, _ := strings.Cut(image, ":")
-	return name
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -24,17 +25,24 @@ type kubelet struct {
 	client                kubernetes.Interface
 	queue                 workqueue.TypedRateLimitingInterface[task]
 	pods, claims, volumes cache.Store
+	aliases               aliases
+	stop                  func()
 }
 
 // task names an object to bring up to date.
 type task struct{ resource, key string }
 
-func startKubelet(ctx context.Context, client kubernetes.Interface) (stop func(), err error) {
+func startKubelet(ctx context.Context, client kubernetes.Interface) (*kubelet, error) {
+	// The node refuses no pod. Its size is for those who look.
+	size := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"), corev1.ResourcePods: resource.MustParse("10k"),
+	}
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: NodeName, Labels: map[string]string{
 			corev1.LabelHostname: NodeName, corev1.LabelOSStable: "linux", corev1.LabelArchStable: runtime.GOARCH,
 		}},
-		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status: corev1.NodeStatus{Capacity: size, Allocatable: size, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
 	if _, err := client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
 		return nil, errors.Wrap(err, "creating the node")
@@ -65,11 +73,12 @@ func startKubelet(ctx context.Context, client kubernetes.Interface) (stop func()
 	for range kubeletWorkers {
 		wg.Go(func() { k.work(running) })
 	}
-	return func() {
+	k.stop = func() {
 		cancel()
 		k.queue.ShutDown()
 		wg.Wait()
-	}, nil
+	}
+	return k, nil
 }
 
 func (k *kubelet) work(ctx context.Context) {

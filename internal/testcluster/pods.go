@@ -30,7 +30,7 @@ func (k *kubelet) syncPod(ctx context.Context, pod *corev1.Pod, again func(time.
 	if err != nil {
 		return err
 	}
-	sim := simulation{pod: pod, age: time.Since(pod.CreationTimestamp.Time), again: again}
+	sim := simulation{pod: pod, aliases: &k.aliases, age: time.Since(pod.CreationTimestamp.Time), again: again}
 	var status corev1.PodStatus
 	switch {
 	case missing != "" && pod.Spec.NodeName == "":
@@ -118,7 +118,7 @@ func (k *kubelet) warn(ctx context.Context, pod *corev1.Pod) {
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		var reason, message string
 		switch w := c.State.Waiting; {
-		case c.State.Running != nil && !c.Ready && behaviour(pod, &corev1.Container{Image: c.Image}) == ImageHeld && probed(pod, c.Name):
+		case c.State.Running != nil && !c.Ready && k.aliases.behaviour(pod, c.Image) == ImageHeld && probed(pod, c.Name):
 			reason, message = "Unhealthy", "Readiness probe failed: "
 		case w == nil || w.Message == "":
 			continue

@@ -14,6 +14,7 @@ const slowStart = 2 * time.Second
 // simulation works out a pod's status. It gives the same answer until something changes, so that no write is needed.
 type simulation struct {
 	pod           *corev1.Pod
+	aliases       *aliases
 	age           time.Duration
 	again         func(time.Duration)
 	missingConfig func(*corev1.Container) string
@@ -96,7 +97,7 @@ func (s simulation) container(c *corev1.Container, exits bool) corev1.ContainerS
 	exit := func(code int32, reason string) corev1.ContainerState {
 		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason, StartedAt: at, FinishedAt: at}}
 	}
-	image := behaviour(s.pod, c)
+	image := s.aliases.behaviour(s.pod, c.Image)
 	if e, shortLived := endingOf(image); shortLived {
 		return s.restarting(c, e, s.restarts(exits, e.code))
 	}

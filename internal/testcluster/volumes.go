@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const (
-	provisioner   = "sim.test"
-	provisionedBy = "pv.kubernetes.io/provisioned-by"
-)
+// Provisioner is the name under which the simulated node makes volumes.
+const Provisioner = "sim.test"
+
+const provisionedBy = "pv.kubernetes.io/provisioned-by"
 
 // useClaims provisions the pod's claims. It returns their number, and the name of one that does not exist.
 func (k *kubelet) useClaims(ctx context.Context, pod *corev1.Pod) (n int, missing string, err error) {
@@ -40,7 +40,7 @@ func (k *kubelet) provision(ctx context.Context, claim *corev1.PersistentVolumeC
 	spec := corev1.PersistentVolumeSpec{
 		Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: provisioner, VolumeHandle: name}},
+		PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: Provisioner, VolumeHandle: name}},
 		ClaimRef: &corev1.ObjectReference{
 			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
 		},
@@ -59,7 +59,7 @@ func (k *kubelet) provision(ctx context.Context, claim *corev1.PersistentVolumeC
 		}
 	}
 	_, err := k.client.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: provisioner}}, Spec: spec,
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{provisionedBy: Provisioner}}, Spec: spec,
 	}, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
@@ -79,7 +79,7 @@ func (k *kubelet) reserved(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func (k *kubelet) reclaim(ctx context.Context, v *corev1.PersistentVolume) error {
-	if v.Annotations[provisionedBy] != provisioner || v.Status.Phase != corev1.VolumeReleased ||
+	if v.Annotations[provisionedBy] != Provisioner || v.Status.Phase != corev1.VolumeReleased ||
 		v.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || v.DeletionTimestamp != nil {
 		return nil
 	}
