@@ -140,7 +140,7 @@ linters:
             - pkg: github.com/davit/davit/backup
             - pkg: github.com/davit/davit/upgrade
         session:
-          files: ["${base-path}/internal/session/*.go", "!$test"]
+          files: ["${base-path}/internal/session/*.go", "${base-path}/internal/saved/*.go", "${base-path}/planfile/*.go", "!$test"]
           deny:
             - pkg: github.com/davit/davit/internal/plan
             - pkg: github.com/davit/davit/internal/engine

@@ -81,6 +81,12 @@ func (c *Client) Drift(ctx context.Context, key release.Key) (*release.Plan, err
 	return c.engine().Drift(ctx, key)
 }
 
+// DriftAll is Drift for each release that q selects, in the order of List. A release that cannot be compared is named in
+// the error, and the others are still returned.
+func (c *Client) DriftAll(ctx context.Context, q release.Query) ([]release.Drift, error) {
+	return c.engine().DriftAll(ctx, q)
+}
+
 // Import stores the history of one release that was made by Helm, or read through a client with other storage.
 // It takes over the live objects and their fields, and changes no spec. Importing the same history again does
 // nothing; another history under that name gives release.ErrExists.

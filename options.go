@@ -159,7 +159,7 @@ func WithOverwriteOwner(on bool) Option {
 
 // WithAllowDataLoss lets a run delete what is kept by default: objects of the kinds "CustomResourceDefinition",
 // "Namespace", "PersistentVolume" and "PersistentVolumeClaim", and whatever would take a claim with it.
-// If kinds are given it holds for those alone. An object with a keep mark is never deleted.
+// If kinds are given it holds for those alone. It does not hold for an object with a keep mark.
 func WithAllowDataLoss(on bool, kinds ...string) Option {
 	kinds = slices.Clone(kinds)
 	return opt.All(func(s *opt.Settings) { s.AllowDataLoss, s.DataLossKinds = on, kinds })
@@ -225,6 +225,19 @@ func WithLabels(labels map[string]string) DeployOption {
 // WithCreateNamespace creates the release's namespace if it does not exist.
 func WithCreateNamespace(on bool) DeployOption {
 	return opt.Deploy(func(s *opt.Settings) { s.CreateNamespace = on })
+}
+
+// WithNoDowngrade fails a run with release.ErrVersion if the source's version is lower than the installed one, or if the two
+// cannot be compared as semantic versions. A rollback is never refused.
+func WithNoDowngrade(on bool) DeployOption {
+	return opt.Deploy(func(s *opt.Settings) { s.NoDowngrade = on })
+}
+
+// WithRequiredVersions names the versions of the source that an upgrade may not skip: one from below such a version to
+// above it fails with release.ErrVersion, as does one that cannot be judged. "2" and "2.1" stand for any release that begins so.
+func WithRequiredVersions(versions ...string) DeployOption {
+	versions = slices.Clone(versions)
+	return opt.Deploy(func(s *opt.Settings) { s.RequiredVersions = versions })
 }
 
 // WithSkipCRDs leaves the source's CRDs out, and those that the release has as they are.

@@ -20,21 +20,31 @@ func (p *Plan) WriteDiff(w io.Writer) error {
 	out.warnings(p.Alerts)
 	for _, c := range p.Changes {
 		if c.Action != ActionUnchanged {
-			out.change(c)
+			out.heading(c)
+			out.fields(c)
 		}
 	}
-	for _, h := range p.Hooks {
-		out.line('>', "%s: %s hook", h.Ref, h.Phase)
-	}
-	out.warnings(p.otherWarnings())
-	out.line(' ', "%s", p)
+	out.rest(p)
 	return out.Flush()
+}
+
+// rest writes what follows the changes.
+func (w diffWriter) rest(p *Plan) {
+	for _, h := range p.Hooks {
+		w.line('>', "%s: %s hook", h.Ref, h.Phase)
+	}
+	w.warnings(slices.DeleteFunc(slices.Clone(p.Warnings), func(warning string) bool { return slices.Contains(p.Alerts, warning) }))
+	w.line(' ', "%s", p)
+}
+
+func actions() []Action {
+	return []Action{ActionCreate, ActionAdopt, ActionUpdate, ActionRecreate, ActionDelete, ActionKeep, ActionUnchanged}
 }
 
 // String counts the plan's actions, as in "1 create, 2 update, 17 unchanged".
 func (p *Plan) String() string {
 	var counts []string
-	for _, a := range []Action{ActionCreate, ActionAdopt, ActionUpdate, ActionRecreate, ActionDelete, ActionKeep, ActionUnchanged} {
+	for _, a := range actions() {
 		if n := p.Count(a); n > 0 {
 			counts = append(counts, fmt.Sprint(n, " ", a))
 		}
@@ -57,11 +67,7 @@ func (w diffWriter) warnings(all []string) {
 	}
 }
 
-func (p *Plan) otherWarnings() []string {
-	return slices.DeleteFunc(slices.Clone(p.Warnings), func(w string) bool { return slices.Contains(p.Alerts, w) })
-}
-
-func (w diffWriter) change(c Change) {
+func (w diffWriter) heading(c Change) {
 	mark := byte('~')
 	switch c.Action {
 	case ActionCreate:
@@ -85,6 +91,9 @@ func (w diffWriter) change(c Change) {
 	for _, conflict := range c.Conflicts {
 		w.line('!', "  takes %s from %s", conflict.Path, conflict.Manager)
 	}
+}
+
+func (w diffWriter) fields(c Change) {
 	for _, d := range c.Diff {
 		w.field(d)
 	}

@@ -27,6 +27,8 @@ var (
 	ErrConflict = errors.New("field conflict")
 	// ErrPlanChanged means that the plan is not the one that was reviewed.
 	ErrPlanChanged = errors.New("the plan has changed")
+	// ErrVersion means that the source's version may not follow the installed one.
+	ErrVersion = errors.New("the version is refused")
 	// ErrOtherCluster means that records, or a saved plan, are about another cluster than the client's.
 	ErrOtherCluster = errors.New("it is about another cluster")
 	// ErrLockLost means that the run could not keep its lock. It has stopped, and recorded no outcome.

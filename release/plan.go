@@ -49,6 +49,10 @@ type Change struct {
 	Reason string   `json:"reason,omitempty"`
 	// Phase is set for a hook.
 	Phase manifest.Phase `json:"phase,omitempty"`
+	// Restarts says that running pods are replaced, and LosesData that a volume, a claim, a namespace or a CRD goes, or
+	// something that takes a claim with it. Only a plan that has diffs knows all of these.
+	Restarts  bool `json:"restarts,omitempty"`
+	LosesData bool `json:"losesData,omitempty"`
 	// Preparations describe writes that precede the apply, such as taking over kubectl's fields.
 	Preparations []string `json:"preparations,omitempty"`
 	// Unverified says why the server could not judge the change in advance.
@@ -76,6 +80,16 @@ type FieldDiff struct {
 	// Manager is the field manager that set the live value, if that was not this release.
 	// Kubernetes does not record who removed a field.
 	Manager string `json:"manager,omitempty"`
+}
+
+// Drift is how the cluster differs from one of several releases.
+type Drift struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Plan is what would bring it back. It is nil if no revision is deployed, and may be so with an Error.
+	Plan *Plan `json:"plan"`
+	// Error says why the release could not be compared in full.
+	Error string `json:"error,omitempty"`
 }
 
 // Empty reports whether the plan changes no object and runs no hook.

@@ -115,6 +115,9 @@ type Result struct {
 	Changed bool `json:"changed"`
 	// Notes are the source's words for the person who installs it.
 	Notes string `json:"notes,omitempty"`
+	// Leftovers are what an uninstall leaves of the release's own: the objects that it keeps, and the claims of its
+	// StatefulSets. The Purge method of package install deletes them.
+	Leftovers []Change `json:"leftovers,omitempty"`
 }
 
 // Query selects releases by their newest revision. The zero Query selects all, in every namespace.

@@ -58,8 +58,12 @@ func New(c *davit.Client, defaults ...Option) *Upgrader {
 // Upgrade makes the cluster hold what src renders, and prunes what it no longer does. If that is what the newest
 // revision has, no revision is made and no hook runs: Upgrade mends what has drifted, or writes nothing at all.
 func (u *Upgrader) Upgrade(ctx context.Context, key release.Key, src manifest.Source, opts ...Option) (*release.Result, error) {
+	return handle.Engine(u.client).Run(ctx, u.request(key, src, opts))
+}
+
+func (u *Upgrader) request(key release.Key, src manifest.Source, opts []Option) engine.Request {
 	s := opt.With(u.settings, opts...)
-	return handle.Engine(u.client).Run(ctx, engine.Request{
+	return engine.Request{
 		Key: key, Operation: release.OperationUpgrade, Settings: s,
 		Choose: func(history record.Release) (plan.Target, error) {
 			target := plan.Target{Operation: release.OperationUpgrade, Source: src}
@@ -77,5 +81,5 @@ func (u *Upgrader) Upgrade(ctx context.Context, key release.Key, src manifest.So
 			}
 			return target, nil
 		},
-	})
+	}
 }

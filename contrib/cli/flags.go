@@ -156,15 +156,20 @@ func (f *runFlags) withMarks(what string) *runFlags {
 	return f
 }
 
+func (f *runFlags) withReview() *runFlags {
+	set := f.cmd.Flags()
+	set.BoolVar(&f.diff, "diff", false, "show every field that changes, however many")
+	f.makers["diff"] = func() davit.DeployOption { return davit.WithDiff(f.diff) }
+	bind(f, set.String, "plan-digest", "", davit.WithPlanDigest, "change nothing unless the plan has this `digest`, from plan or --dry-run")
+	return f
+}
+
 // forRun adds the flags of every verb that changes a release.
 func (f *runFlags) forRun() *runFlags {
-	set := f.withDryRun().withWait().withMarks("revision").cmd.Flags()
-	set.BoolVar(&f.diff, "diff", false, "show each field that changes")
-	f.makers["diff"] = func() davit.DeployOption { return davit.WithDiff(f.diff) }
+	set := f.withDryRun().withWait().withMarks("revision").withReview().cmd.Flags()
 	bind(f, set.Bool, "no-hooks", false, func(off bool) davit.Option { return davit.WithHooks(!off) }, "run no hook")
 	bind(f, set.String, "owner", "", davit.WithOwner, "the `name` of the bundle or controller that holds the release")
 	bind(f, set.Bool, "overwrite-owner", false, davit.WithOverwriteOwner, "take the release from its owner")
-	bind(f, set.String, "plan-digest", "", davit.WithPlanDigest, "change nothing unless the plan has this `digest`, from plan or --dry-run")
 	bind(f, set.StringSlice, "allow-data-loss", nil, allowDataLoss, "delete CRDs, namespaces, volumes and claims too, or only these `kinds`")
 	set.Lookup("allow-data-loss").NoOptDefVal = "true"
 	set.Int("history-max", 10, "how many revisions to keep; 0 for no limit") // the client's option: see session.newClient
@@ -211,6 +216,9 @@ func (f *runFlags) forDeploy() *runFlags {
 	bind(f, set.Bool, "atomic", false, davit.WithAtomic, "undo the run if it fails; implies --wait")
 	bind(f, set.Bool, "skip-crds", false, davit.WithSkipCRDs, "leave the source's CRDs out")
 	bind(f, set.Bool, "migrate-stored-versions", false, davit.WithMigrateStoredVersions, "rewrite all resources of a CRD that drops a version in which they may be stored")
+	bind(f, set.Bool, "no-downgrade", false, davit.WithNoDowngrade, "refuse a source whose version is lower than the installed one")
+	bind(f, set.StringSlice, "required-version", nil, func(v []string) davit.DeployOption { return davit.WithRequiredVersions(v...) },
+		"refuse to skip these `versions` of the source; 2.1 stands for any 2.1.x")
 	labels := set.StringToStringP("labels", "l", nil, "`KEY=VALUE` pairs that list --selector finds the release by")
 	f.makers["labels"] = func() davit.DeployOption { return davit.WithLabels(*labels) }
 	return f

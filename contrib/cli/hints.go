@@ -67,7 +67,7 @@ func explain(cmd *cobra.Command, err error) error {
 		locked *release.LockedError
 		undone *release.RollbackError
 	)
-	f := &failure{err: err}
+	f, appliesFile, ofPlanFile := &failure{err: err}, has(planKeyFlag) && !has("out"), says("reading the plan in")
 	for _, h := range []struct {
 		applies    bool
 		flag, text string
@@ -87,7 +87,11 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(release.ErrExists), "existing", "--existing replace, or --existing merge, writes over it"},
 		{is(backup.ErrPartial), "allow-partial", "--allow-partial saves the rest, and marks the backup as partial"},
 		{is(rollback.ErrUnknownRevision), "to-revision", "--list prints the revisions"},
-		{is(release.ErrPlanChanged), "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
+		{is(release.ErrPlanChanged) && appliesFile, "", "plan again, and review the new plan"},
+		{is(release.ErrOtherCluster), "context", "--context and --kubeconfig choose the cluster"},
+		{is(release.ErrVersion) && says("allow the downgrade"), "no-downgrade", "--no-downgrade=false allows it"},
+		{is(storage.ErrDecrypt) && ofPlanFile && !is(release.ErrDamaged), "", "--plan-key-file must hold the key that the plan was saved with, and be left out if there was none"},
+		{is(release.ErrPlanChanged) && !appliesFile, "plan-digest", "review it again with --dry-run, and give the new digest to --plan-digest"},
 		{is(manifest.ErrNoValues), "values", "--values and --set are for charts and Timoni modules"},
 		{says("ask for a dependency update"), "dependency-update", "--dependency-update fetches what charts/ lacks"},
 		{is(manifest.ErrInvalid) && says("name them to regenerate"), "regenerate", "--regenerate NAME, once for each, lets these be replaced"},
@@ -98,7 +102,7 @@ func explain(cmd *cobra.Command, err error) error {
 		{is(context.DeadlineExceeded) && locked == nil && !is(kube.ErrUnreachable), "", "--timeout gives it longer"},
 		{is(release.ErrDamaged) && says("repair the release"), "", sibling(cmd, "repair NAME", "rebuilds the records, and with --dry-run says what it would bring back")},
 		{is(release.ErrDamaged) && says("replace or delete the backup"), "", sibling(cmd, "backup delete NAME", "deletes it, and backup create --existing replace writes over it")},
-		{is(storage.ErrDecrypt) && !is(release.ErrDamaged) && !says("no key was given"), "", "--key-file must hold the key that it was written with, and be left out if there was none"},
+		{is(storage.ErrDecrypt) && !is(release.ErrDamaged) && !says("no key was given") && !ofPlanFile, "", "--key-file must hold the key that it was written with, and be left out if there was none"},
 		{is(storage.ErrDecrypt) && says("no key was given"), "", "give --key-file; beside --backup-storage it is for the records only if --storage names their place too, as in --storage secrets"},
 		{is(kube.ErrUnreachable), "kubeconfig", "--kubeconfig and --context choose the cluster"},
 		{says("HTTP response to HTTPS client"), "plain-http", "--plain-http reaches a registry without TLS"},

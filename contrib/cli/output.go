@@ -32,8 +32,10 @@ type printer struct {
 	w       io.Writer
 	format  string
 	palette terminal.Palette
-	before  func()
-	err     error
+	// full says that no diff is cut.
+	full   bool
+	before func()
+	err    error
 }
 
 func (p *printer) Write(data []byte) (n int, _ error) {
@@ -129,10 +131,21 @@ func table[T any](p *printer, headings string, items []T, row func(T) []string) 
 	}
 }
 
-// diff writes a plan, coloured by the mark that starts each line.
-func (p *printer) diff(plan *release.Plan) {
+func (p *printer) diff(plan *release.Plan) { p.marked(plan.WriteDiff) }
+
+// preview writes a plan's summary, or all of it if that was asked for.
+func (p *printer) preview(plan *release.Plan) {
+	if p.full {
+		p.diff(plan)
+	} else {
+		p.marked(plan.WriteSummary)
+	}
+}
+
+// marked writes lines, coloured by the mark that starts each.
+func (p *printer) marked(write func(io.Writer) error) {
 	var text, painted strings.Builder
-	_ = plan.WriteDiff(&text) // a Builder does not fail
+	_ = write(&text) // a Builder does not fail
 	colours := map[byte]terminal.Colour{'+': terminal.Green, '-': terminal.Red, '~': terminal.Yellow, '!': terminal.Yellow, '=': terminal.Cyan, '>': terminal.Cyan}
 	for line := range strings.Lines(clean(text.String())) {
 		painted.WriteString(p.palette.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,9 @@ type outcome struct {
 	Release release.Summary `json:"release,omitzero"`
 	Plan    *release.Plan   `json:"plan"`
 	Changed bool            `json:"changed"`
+	// Leftovers are what an uninstall has left, and Purge is the command that deletes them.
+	Leftovers []release.Change `json:"leftovers,omitempty"`
+	Purge     string           `json:"purge,omitempty"`
 	problem
 }
 
@@ -42,6 +46,9 @@ func (s *session) report(key release.Key, f *runFlags, res *release.Result, err 
 	if res.Release.Revision > 0 {
 		o.Release = res.Release
 	}
+	if err == nil && !f.dryRun {
+		o.Leftovers, o.Purge = res.Leftovers, s.purgeLine(key, res.Leftovers)
+	}
 	show(s.out, o, func() {
 		if f.dryRun {
 			s.out.plan(res.Plan, err)
@@ -50,10 +57,12 @@ func (s *session) report(key release.Key, f *runFlags, res *release.Result, err 
 		if f.diff {
 			s.out.diff(res.Plan)
 		}
-		s.out.run(key, res, err)
+		if s.out.run(key, res, err); o.Purge != "" {
+			s.out.line("To delete what is kept, with its data:\n  %s", o.Purge)
+		}
 	})
 	for _, c := range res.Plan.Changes {
-		if c.Action == release.ActionKeep && strings.Contains(c.Reason, dataLossWords) && err == nil && !s.given("allow-data-loss") {
+		if c.Action == release.ActionKeep && strings.Contains(c.Reason, dataLossWords) && err == nil && o.Purge == "" && !s.given("allow-data-loss") {
 			s.progress.hint("--allow-data-loss deletes what is kept for its data")
 			break
 		}
@@ -63,7 +72,7 @@ func (s *session) report(key release.Key, f *runFlags, res *release.Result, err 
 
 // plan writes what a dry run found. A plan that was refused has no digest worth passing on.
 func (p *printer) plan(plan *release.Plan, refusal error) {
-	if p.diff(plan); refusal == nil {
+	if p.preview(plan); refusal == nil {
 		p.field("DIGEST", plan.Digest)
 	}
 }
@@ -89,11 +98,7 @@ func (p *printer) run(key release.Key, res *release.Result, err error) {
 		return
 	}
 	p.field("CHANGES", res.Plan.String())
-	for _, c := range res.Plan.Changes {
-		if c.Action == release.ActionKeep {
-			p.field("KEPT", fmt.Sprintf("%s (%s)", c.Ref, c.Reason))
-		}
-	}
+	p.kept(slices.Concat(res.Plan.Changes, res.Leftovers))
 	if res.Notes != "" {
 		p.line("NOTES:\n%s", res.Notes)
 	}

@@ -39,6 +39,8 @@ func (a *app) newSession(cmd *cobra.Command, stderr io.Writer) *session {
 	s.progress = display{progress.New(s.ctx, stderr)}
 	// Both streams may be one terminal, so the live display has to go before a result is written.
 	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: terminal.PaletteFor(cmd.OutOrStdout()), before: s.progress.Stop}
+	full, _ := cmd.Flags().GetBool("diff")
+	s.out.full = full || cmd.CalledAs() == "diff"
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.WarnIfAllMissing = a.flags.kubeconfig, false
 	s.loader = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.flags.context})

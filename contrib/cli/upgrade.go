@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
@@ -25,8 +26,12 @@ A refusal in the first two steps changes nothing. After a failure or a crash, ru
 	}
 	flags := newUpgradeFlags(cmd)
 	return a.onSource(cmd, func(s *session, name, location string) error {
-		key, res, err := flags.upgrade(s, name, location)
-		return s.report(key, flags.run, res, err)
+		d, upgrader, err := flags.upgrader(s, name, location)
+		if err != nil {
+			return err
+		}
+		res, err := upgrader.Upgrade(s.ctx, d.key, d.source)
+		return s.report(d.key, flags.run, res, err)
 	})
 }
 
@@ -46,10 +51,10 @@ func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
 	return f
 }
 
-func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgrade.Option) (release.Key, *release.Result, error) {
+func (f *upgradeFlags) upgrader(s *session, name, location string) (deployment, *upgrade.Upgrader, error) {
 	d, err := f.prepare(s, name, location)
 	if err != nil {
-		return d.key, nil, err
+		return d, nil, err
 	}
 	opts := append(only[upgrade.Option](d.options), upgrade.WithInstall(f.install))
 	switch {
@@ -59,17 +64,22 @@ func (f *upgradeFlags) upgrade(s *session, name, location string, extra ...upgra
 		opts = append(opts, upgrade.WithValuesPolicy(upgrade.Reuse))
 	default:
 		if err := f.source.checkNothingLost(s, d.client, d.key, d.values); err != nil {
-			return d.key, nil, err
+			return d, nil, err
 		}
 	}
-	if f.backup != "" && !f.run.dryRun {
-		where, err := s.backupOptions()
-		if err != nil {
-			return d.key, nil, err
-		}
-		s.warnIfExposed("backups", s.backups())
-		opts = append(opts, upgrade.WithBackup(backup.New(d.client, release.Key{Namespace: d.key.Namespace, Name: f.backup}, where...)))
+	safeguard, err := s.backupFirst(d.client, d.key, f.backup, f.run)
+	return d, upgrade.New(d.client, append(opts, safeguard...)...), err
+}
+
+// backupFirst returns the option for --backup, if there is a name.
+func (s *session) backupFirst(client *davit.Client, key release.Key, name string, f *runFlags) ([]upgrade.Option, error) {
+	if name == "" || f.dryRun {
+		return nil, nil
 	}
-	res, err := upgrade.New(d.client, opts...).Upgrade(s.ctx, d.key, d.source, extra...)
-	return d.key, res, err
+	where, err := s.backupOptions()
+	if err != nil {
+		return nil, err
+	}
+	s.warnIfExposed("backups", s.backups())
+	return []upgrade.Option{upgrade.WithBackup(backup.New(client, release.Key{Namespace: key.Namespace, Name: name}, where...))}, nil
 }

@@ -159,22 +159,3 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 	})
 	return statuses, err
 }
-
-// Drift compares the cluster with the deployed revision.
-func (e *Engine) Drift(ctx context.Context, key release.Key) (*release.Plan, error) {
-	s := e.Defaults
-	s.DryRun, s.Preflight, s.Adoption, s.OverwriteOwner, s.Events, s.Logger = true, false, release.AdoptAll, true, nil, nil
-	res, err := e.Run(ctx, Request{Key: key, Operation: "drift", Settings: s, Choose: func(state record.Release) (plan.Target, error) {
-		switch {
-		case state.Newest() == nil:
-			return plan.Target{}, errs.NoRelease(key)
-		case state.Installed() == nil:
-			return plan.Target{}, errs.New(release.ErrNotFound, "no revision is deployed to compare with")
-		}
-		return plan.Target{Stored: state.Installed(), Observe: true}, nil
-	}})
-	if res == nil {
-		return nil, err
-	}
-	return res.Plan, err
-}

@@ -100,6 +100,9 @@ func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) er
 	if r.job != nil && r.job.plan.Idle() {
 		return r.job.rest(ctx)
 	}
+	if r.job != nil && r.job.plan.Homeless {
+		return r.job.purgeHomeless(ctx)
+	}
 	if r.job != nil && r.job.plan.CreatesHome {
 		if err := r.job.approve(ctx); err != nil {
 			return err
@@ -206,6 +209,8 @@ func (r *run) result() *release.Result {
 	res := &release.Result{Release: rev.Summary(r.Key), Plan: j.report(), Changed: j.journal.recorded || j.journal.purged || j.wrote.Load() || r.changed}
 	if !j.plan.Uninstalls() {
 		res.Notes = r.Mask.Marked(j.plan.Rendering.Notes)
+	} else {
+		res.Leftovers = j.leftovers()
 	}
 	return res
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/version"
 	"github.com/davit/davit/release"
 )
 
@@ -49,6 +50,11 @@ func (s Settings) Check() error {
 		return errs.Invalid("the propagation policy is %q: use Background, Foreground or Orphan", s.Propagation)
 	case s.Adoption != release.AdoptNone && s.Adoption != release.AdoptUnowned && s.Adoption != release.AdoptAll:
 		return errs.Invalid("the adoption policy is %q: use none, unowned or all", s.Adoption)
+	}
+	for _, required := range s.RequiredVersions {
+		if _, err := version.Parse(required); err != nil {
+			return errs.Invalid("the required version %v", err)
+		}
 	}
 	for _, kind := range s.DataLossKinds {
 		if !slices.Contains(object.DataKinds(), kind) {

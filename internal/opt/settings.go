@@ -86,6 +86,9 @@ type Planning struct {
 	AllowDataLoss   bool
 	DataLossKinds   []string
 
+	NoDowngrade      bool
+	RequiredVersions []string
+
 	// For uninstall.
 	KeepHistory bool
 	KeepObjects bool

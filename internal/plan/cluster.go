@@ -62,7 +62,7 @@ func (e Env) elsewhere(finding string) (alerts []string, err error) {
 
 // locateByObjects stands in for Locate where the records name no cluster: they do name their objects' UIDs.
 func (d *draft) locateByObjects(env Env) (err error) {
-	recorded := Filter(d.changes(), func(s *step) bool { return s.Entry.UID != "" })
+	recorded := Filter(d.changes(), func(s *step) bool { return d.Inventory.Entries[s.Ref].UID != "" })
 	if env.RecordsOutside && d.State.Cluster == (record.Cluster{}) && len(recorded) > 0 &&
 		!slices.ContainsFunc(recorded, func(s *step) bool { return s.Live != nil && string(s.Live.UID) == s.Entry.UID }) {
 		d.Alerts, err = env.elsewhere("the records of release " + d.Key.String() + " may be about another cluster, since none of their objects is in this one")

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/object"
@@ -17,6 +18,8 @@ import (
 type Rules struct {
 	object.Identity
 	opt.Planning
+	// Purged are the objects that the caller has named for deletion, whatever marks they have.
+	Purged map[types.UID]bool
 }
 
 // NewRules returns the rules for a run of the release with that head.
@@ -142,7 +145,7 @@ func (r Rules) Spare(s *Step) string {
 		return "the release is only forgotten"
 	case s.Entry.Adopted && s.Want == nil:
 		return "it existed before a run that did not succeed adopted it"
-	case mark != "" && !rerun:
+	case mark != "" && !rerun && !r.Purged[s.Live.UID]:
 		return "it is marked with " + mark
 	case s.Entry.Keep && !rerun:
 		return "its manifest marked it to be kept"

@@ -100,7 +100,7 @@ func (g guards) tenant(s *step, kind string, live *object.Meta) {
 	written := slices.ContainsFunc(live.ManagedFields, func(e fields.Entry) bool {
 		return e.Operation == metav1.ManagedFieldsOperationApply || g.Helps(e.Manager)
 	})
-	if _, taken := g.Rival(live); object.Usable(live) && ((written && taken) || (object.KeepMark(live) != "" && (written || s.Is(object.CRD)))) {
+	if _, taken := g.Rival(live); object.Usable(live) && !g.Purged[live.UID] && ((written && taken) || (object.KeepMark(live) != "" && (written || s.Is(object.CRD)))) {
 		s.shield("%s %s would be deleted with it", kind, live.Name)
 	}
 }

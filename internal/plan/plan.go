@@ -39,6 +39,10 @@ type Plan struct {
 	Gone []kube.Ref
 	// CreatesHome says that the release's namespace, which the lock may have to live in, is among those to create.
 	CreatesHome bool
+	// Homeless says that a purge has found that namespace gone.
+	Homeless bool
+	// Stranded are the claims that an uninstall leaves of the release's StatefulSets.
+	Stranded []release.Change
 
 	// Cluster is what the records are to say of where the release is.
 	Cluster record.Cluster
@@ -89,6 +93,8 @@ type Step struct {
 	Migration *Migration
 	// Restart rolls the pods, and RestartOnly says that there is nothing to apply besides.
 	Restart, RestartOnly bool
+	// Sample is a digest of the live object, if the target asks for that.
+	Sample string
 }
 
 // Sharing says how an object's fields are shared with other managers.

@@ -20,6 +20,7 @@ import (
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/saved"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -51,6 +52,12 @@ type Target struct {
 	Atomic bool
 	// Observe only compares the cluster with Stored.
 	Observe bool
+	// Purge, unless it is nil, makes an uninstall one of just these objects, which an earlier one has kept.
+	Purge object.Set
+	// Saved stands in for Source in a run that applies a saved plan.
+	Saved *saved.Rendering
+	// Accept, if set, gets the finished plan, in which each live object that changes has a sample. It may refuse it.
+	Accept func(*Plan) error
 	// Recreated are the objects that the run being undone has recreated, and that may be recreated again.
 	Recreated object.Set
 }
@@ -93,12 +100,14 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	}
 	live, err := d.renderAndObserve(reading, env, head)
 	if err == nil {
-		err = d.describe()
+		err = cmp.Or(d.checkVersion(), d.describe())
 	}
 	if err == nil {
 		err = d.checkInstalled(reading, env)
 	}
-	if err == nil {
+	if err == nil && target.Purge != nil {
+		err = d.listPurged(reading, env.API)
+	} else if err == nil {
 		d.list(env.API)
 		err = d.observeRest(reading, env.API, live)
 	}
@@ -113,12 +122,17 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	}
 	j := newJudge(env, d)
 	refusals := stderrors.Join(d.decide(), j.inspect(reading))
-	if refusals == nil || reading.Err() == nil {
+	unsampled := j.sample(reading)
+	if refusals = stderrors.Join(refusals, unsampled); refusals == nil || reading.Err() == nil {
 		verifying, cancel := apiserver.WithTimeout(ctx, timeout)
 		defer cancel()
-		refusals = stderrors.Join(refusals, j.verify(verifying, release.ObjectErrors(refusals)))
+		refusals = stderrors.Join(refusals, j.verify(verifying, release.ObjectErrors(refusals)), j.noteEffects(verifying), j.findStranded(verifying))
 	}
-	return d.finish(), refusals
+	p := d.finish()
+	if target.Accept != nil && unsampled == nil {
+		refusals = stderrors.Join(target.Accept(p), refusals)
+	}
+	return p, refusals
 }
 
 // renderAndObserve renders while it reads the inventory and the recorded objects: the one needs the processor,
@@ -203,6 +217,13 @@ func (d *draft) drop(api apiserver.Client, ref kube.Ref) {
 
 // observeRest reads what is still unknown: new objects, and those that are gone or lost their labels.
 func (d *draft) observeRest(ctx context.Context, api apiserver.Client, live *apiserver.Observation) error {
+	if err := d.observe(ctx, live); err != nil {
+		return err
+	}
+	return d.findHome(ctx, api)
+}
+
+func (d *draft) observe(ctx context.Context, live *apiserver.Observation) error {
 	need := apiserver.Sought{}
 	for _, s := range d.all() {
 		// An object of a kind that nothing defines yet is looked for when it is applied.
@@ -216,7 +237,7 @@ func (d *draft) observeRest(ctx context.Context, api apiserver.Client, live *api
 	for _, s := range d.all() {
 		s.Live = live.Objects[s.Ref]
 	}
-	return d.findHome(ctx, api)
+	return nil
 }
 
 func values(steps []*step) []Step {

@@ -23,6 +23,8 @@ func (e Env) render(ctx context.Context, head *record.Head[record.Release], targ
 	switch uninstall := target.Operation == release.OperationUninstall; {
 	case uninstall && (stored == nil || !stored.HasHooks || !options.Hooks || options.KeepObjects):
 		return &object.Rendering{}, nil
+	case target.Saved != nil:
+		return e.renderSaved(ctx, renderer, head, target.Saved)
 	case stored != nil:
 		out, err := e.renderStored(ctx, renderer, stored)
 		if uninstall && errors.Is(err, release.ErrDamaged) {

@@ -133,7 +133,7 @@ func (j *judge) tryRest(ctx context.Context, s *step, rest fields.Tree) (_ *step
 // inspectClaims makes a step of each claim that has to grow, and has the server judge it, with preflight off too.
 // A claim that cannot grow refuses the run, unless lenient is set.
 func (j *judge) inspectClaims(ctx context.Context, s *step, live fields.Tree, lenient bool) error {
-	claims, err := claimsOf(ctx, j.api, &s.Step, live)
+	claims, err := claimsOf(ctx, j.api, s.Ref, s.Want.Tree(), live)
 	if apierrors.IsForbidden(err) && (lenient || len(s.larger) == 0) {
 		j.warn("%s: its claims stay as they are, since they cannot be listed", s.Ref)
 		s.larger = nil
@@ -213,7 +213,7 @@ func (p *Plan) Resurvey(ctx context.Context, env Env, s Step) (Resizing, error) 
 	if err != nil || len(s.larger) == 0 {
 		return s.Resizing, err
 	}
-	claims, err := claimsOf(ctx, env.API, &s, live)
+	claims, err := claimsOf(ctx, env.API, s.Ref, s.Want.Tree(), live)
 	s.Claims = nil
 	for _, c := range Filter(claims, func(c claim) bool { return c.tooSmall(&s) && c.bound() && !s.stay[c.ref] }) {
 		s.Claims = append(s.Claims, c.growth(&s))
@@ -232,12 +232,11 @@ type claim struct {
 func claimResource() kube.Resource { return apiserver.Core("persistentvolumeclaims", object.Claim) }
 
 // claimsOf returns the claims that a StatefulSet's replicas use, and those of replicas that were scaled away.
-func claimsOf(ctx context.Context, api apiserver.Client, s *Step, live fields.Tree) (claims []claim, err error) {
-	wanted := s.Want.Tree()
+func claimsOf(ctx context.Context, api apiserver.Client, set kube.Ref, wanted, live fields.Tree) (claims []claim, err error) {
 	templates, selector := claimTemplates(wanted), labels.SelectorFromSet(fields.Strings(wanted, "spec", "selector", "matchLabels"))
-	err = api.Each(ctx, claimResource(), s.Ref.Namespace, func(c *unstructured.Unstructured) {
+	err = api.Each(ctx, claimResource(), set.Namespace, func(c *unstructured.Unstructured) {
 		cut := strings.LastIndexByte(c.GetName(), '-') + 1
-		template, named := strings.CutSuffix(c.GetName()[:cut], "-"+s.Ref.Name+"-")
+		template, named := strings.CutSuffix(c.GetName()[:cut], "-"+set.Name+"-")
 		ordinal, err := strconv.ParseInt(c.GetName()[cut:], 10, 32)
 		if err == nil && named && templates[template] != nil && c.GetDeletionTimestamp() == nil &&
 			(hasReplica(wanted, ordinal) || hasReplica(live, ordinal) || selector.Matches(labels.Set(c.GetLabels()))) {

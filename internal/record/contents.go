@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -47,23 +48,25 @@ type Hook struct {
 
 // WriteContents stores a revision's contents as a blob.
 func WriteContents(ctx context.Context, l *Lock[Release], c Contents) (Blob, error) {
-	return encode(ctx, l, func(w io.Writer) error {
-		enc := json.NewEncoder(w)
-		if err := enc.Encode(c); err != nil {
+	return encode(ctx, l, c.write)
+}
+
+func (c Contents) write(w io.Writer) error {
+	enc := json.NewEncoder(w)
+	if err := enc.Encode(c); err != nil {
+		return err
+	}
+	for _, item := range c.Items {
+		if err := enc.Encode(item); err != nil {
 			return err
 		}
-		for _, item := range c.Items {
-			if err := enc.Encode(item); err != nil {
+		for _, part := range [][]byte{item.JSON, []byte("\n")} {
+			if _, err := w.Write(part); err != nil {
 				return err
 			}
-			for _, part := range [][]byte{item.JSON, []byte("\n")} {
-				if _, err := w.Write(part); err != nil {
-					return err
-				}
-			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // ReadRevision returns a revision with its contents.
@@ -116,4 +119,14 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 		}
 	}
 	return nil
+}
+
+// Open returns the contents as ReadRevision would, had they been stored.
+func (c Contents) Open(summary release.Summary) (*release.Release, error) {
+	var stream bytes.Buffer
+	if err := c.write(&stream); err != nil {
+		return nil, err
+	}
+	rel := &release.Release{Summary: summary}
+	return rel, readContents(json.NewDecoder(&stream), rel)
 }
