@@ -36,8 +36,9 @@ type ApplyOption interface {
 	DeployOption
 }
 
-// DeployOption is taken by install and upgrade.
+// DeployOption is taken by install, upgrade and a stack.
 type DeployOption interface {
+	opt.Stack
 	opt.Install
 	opt.Upgrade
 }

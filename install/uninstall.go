@@ -13,7 +13,10 @@ import (
 )
 
 // UninstallOption is any davit.Option, or one of this package's.
-type UninstallOption interface{ opt.Uninstall }
+type UninstallOption interface {
+	opt.Uninstall
+	opt.Stack
+}
 
 // WithKeepHistory keeps the release's revisions, so that a rollback can bring it back.
 func WithKeepHistory(on bool) UninstallOption {

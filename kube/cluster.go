@@ -28,7 +28,8 @@ type Clients struct {
 type Cluster struct {
 	clients Clients
 	config  *rest.Config
-	cache   discoveryCache
+	cache   *discoveryCache
+	used    func()
 }
 
 // New returns a Cluster for cfg, which it does not change. It makes no request.
@@ -83,21 +84,36 @@ func FromClients(clients Clients) (*Cluster, error) {
 	if clients.Metadata == nil {
 		clients.Metadata = dynamicMetadata{client: clients.Dynamic}
 	}
-	return &Cluster{clients: clients, cache: discoveryCache{turn: make(chan struct{}, 1), patience: firstContactTimeout}}, nil
+	return &Cluster{clients: clients, cache: &discoveryCache{turn: make(chan struct{}, 1), patience: firstContactTimeout}}, nil
+}
+
+// Traced returns a Cluster that shares everything with c, and calls used whenever it hands out a client or is asked
+// about kinds. That tells whether some code, such as a source, depends on the cluster.
+func (c *Cluster) Traced(used func()) *Cluster {
+	traced := *c
+	traced.used = used
+	return &traced
+}
+
+func (c *Cluster) use() *Cluster {
+	if c.used != nil {
+		c.used()
+	}
+	return c
 }
 
 // Typed returns the client for the built-in kinds.
-func (c *Cluster) Typed() kubernetes.Interface { return c.clients.Typed }
+func (c *Cluster) Typed() kubernetes.Interface { return c.use().clients.Typed }
 
 // Dynamic returns the client for objects of any kind.
-func (c *Cluster) Dynamic() dynamic.Interface { return c.clients.Dynamic }
+func (c *Cluster) Dynamic() dynamic.Interface { return c.use().clients.Dynamic }
 
 // Metadata returns the client for objects' metadata. It is never nil.
-func (c *Cluster) Metadata() metadata.Interface { return c.clients.Metadata }
+func (c *Cluster) Metadata() metadata.Interface { return c.use().clients.Metadata }
 
 // Config returns a copy of the configuration, or nil for a Cluster made by FromClients.
 func (c *Cluster) Config() *rest.Config {
-	if c.config == nil {
+	if c.use().config == nil {
 		return nil
 	}
 	return rest.CopyConfig(c.config)

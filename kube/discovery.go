@@ -50,7 +50,7 @@ type discovered struct {
 func (c *Cluster) Discover(ctx context.Context) (*APIs, error) {
 	asked := time.Now()
 	select {
-	case c.cache.turn <- struct{}{}:
+	case c.use().cache.turn <- struct{}{}:
 		defer func() { <-c.cache.turn }()
 	case <-ctx.Done():
 		return nil, c.discoveryError(context.Cause(ctx))

@@ -108,7 +108,7 @@ func (c *Cluster) Lookup(ctx context.Context, name string) (Resource, error) {
 }
 
 func search(ctx context.Context, c *Cluster, find func(*APIs) (Resource, error)) (Resource, error) {
-	if cached := c.cache.current.Load(); cached != nil {
+	if cached := c.use().cache.current.Load(); cached != nil {
 		if r, err := find(cached.apis); err == nil {
 			return r, nil
 		}

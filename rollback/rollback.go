@@ -6,7 +6,6 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/engine"
-	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
@@ -39,32 +38,8 @@ func (r *Rollbacker) Rollback(ctx context.Context, key release.Key, revision int
 	return r.engine.Run(ctx, engine.Request{
 		Key: key, Operation: release.OperationRollback, Settings: opt.With(r.settings, opts...),
 		Choose: func(history record.Release) (plan.Target, error) {
-			stored, err := choose(key, history, revision)
+			stored, err := history.RollbackTarget(key, revision)
 			return plan.Target{Operation: release.OperationRollback, Stored: stored, Undo: revision == Previous}, err
 		},
 	})
-}
-
-func choose(key release.Key, history record.Release, revision int) (*record.Revision, error) {
-	newest := history.Newest()
-	switch {
-	case revision < 0:
-		return nil, errs.Invalid("the revision is %d: give a positive one, or 0 for the previous", revision)
-	case newest == nil:
-		return nil, errs.NoRelease(key)
-	case revision != Previous && history.Revision(revision) == nil:
-		return nil, history.NoRevision(key, revision)
-	case revision != Previous:
-		return history.Revision(revision), nil
-	case newest.Good() && newest.Undo:
-		return newest, nil
-	}
-	// A rollback that did not get through is finished, not undone.
-	if target := history.Revision(newest.RolledBackTo); newest.Undo && target != nil {
-		return target, nil
-	}
-	if before := history.Find(func(rev *record.Revision) bool { return rev.Good() && rev != newest }); before != nil {
-		return before, nil
-	}
-	return nil, errs.New(release.ErrNotFound, "there is no good revision before %d", newest.Number)
 }

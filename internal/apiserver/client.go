@@ -70,6 +70,12 @@ func (c Client) Fenced(ctx context.Context, write func(context.Context) error) e
 	return c.fence(ctx, write)
 }
 
+// Within returns a client whose requests count against the bound of another, in place of its own.
+func (c Client) Within(other Client) Client {
+	c.slots = other.slots
+	return c
+}
+
 // Limit returns the bound on requests in flight.
 func (c Client) Limit() int { return cap(c.slots) }
 

@@ -32,6 +32,7 @@ type Engine struct {
 	// recordsInCluster is set for the default storage, and contacted once a query has reached the cluster.
 	recordsInCluster bool
 	contacted        atomic.Bool
+	imagined         bool
 }
 
 // New returns an engine. It makes no request.

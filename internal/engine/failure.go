@@ -106,7 +106,7 @@ func (r *run) rollBack(ctx context.Context) error {
 	for _, t := range r.job.wanted {
 		recreated[t.Ref] = t.Action == release.ActionRecreate
 	}
-	back := &run{Session: r.Session, env: r.env, planning: r.planning, executing: opt.Executing{MaxHistory: r.executing.MaxHistory}}
+	back := &run{Session: r.Session, env: r.env, outer: r.outer, planning: r.planning, executing: opt.Executing{MaxHistory: r.executing.MaxHistory}}
 	back.planning.Preflight, back.planning.Diff, back.planning.SkipCRDs = false, false, false
 	back.planning.Metadata = opt.Metadata{Owner: r.planning.Owner, OverwriteOwner: r.planning.OverwriteOwner}
 	back.choose = func(state record.Release) (plan.Target, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
+	"github.com/davit/davit/storage"
 )
 
 // Import stores a history that was made elsewhere, and takes over its live objects without changing any spec.
@@ -38,6 +39,14 @@ func (e *Engine) Import(ctx context.Context, history []*release.Release) error {
 		}
 	}
 	return s.Finish(ctx, errors.WithMessagef(err, "import %s", s.Key))
+}
+
+// Imagine returns an engine whose records are in memory, and are as the import of a history would leave them. It changes
+// no object, and serves to plan what follows an import.
+func (e *Engine) Imagine(ctx context.Context, history []*release.Release) (*Engine, error) {
+	other := &Engine{API: e.API, Defaults: e.Defaults, imagined: true}
+	other.Defaults.Storage, other.Defaults.DryRun, other.Defaults.Events, other.Defaults.Logger = storage.Memory(), false, nil, nil
+	return other, other.Import(ctx, history)
 }
 
 // checkHistory returns the revisions in ascending order.
@@ -91,6 +100,9 @@ func (e *Engine) importHistory(ctx context.Context, s *session.Session, env plan
 	p, err := plan.Import(ctx, env, history, e.Defaults.FieldManager, store)
 	if err != nil || lock == nil {
 		return err
+	}
+	if e.imagined {
+		p.Wanted = nil
 	}
 	j := newJob(s, env, p, 0)
 	j.api = j.api.Writing(session.Fence(lock))

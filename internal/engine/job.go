@@ -161,6 +161,7 @@ func (j *job) outcome() map[kube.Ref]*record.Entry {
 			entries[t.Ref] = j.observed(t)
 		case t.Action == release.ActionKeep && t.Ref == object.NamespaceRef(j.Key.Namespace) && !j.plan.Uninstalls() && j.plan.Ours(&t.Step):
 			entries[t.Ref] = &record.Entry{Home: true, UID: string(t.Live.UID), Keep: t.Entry.Keep, Adopted: t.Entry.Adopted}
+		case t.Action == release.ActionKeep && !j.plan.Uninstalls() && j.plan.Promised(&t.Step): // it is ours until its heir has it
 		case t.Live == nil || t.Action == release.ActionKeep || (t.done && len(t.Live.Finalizers) == 0):
 			entries[t.Ref] = nil
 		}

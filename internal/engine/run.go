@@ -34,15 +34,24 @@ type run struct {
 	job *job
 	// changed says that an earlier job has written something.
 	changed bool
+	// eager says that a plan is wanted even while another run holds the lock.
+	eager bool
+	// outer is a fence that each write passes besides that of the lock.
+	outer apiserver.Fence
+}
+
+func newRun(req Request) (*run, error) {
+	s := req.Settings
+	s.Wait = s.Wait || (s.Atomic && req.Operation != release.OperationUninstall)
+	s.Diff = s.Diff || s.DryRun || s.Approve != nil
+	r := &run{Session: session.New(req.Key, req.Operation, s.Call), choose: req.Choose, planning: s.Planning, executing: s.Executing, eager: s.DryRun}
+	return r, stderrors.Join(record.CheckKey(record.KindRelease, req.Key), s.Check())
 }
 
 // Run carries out a request. It returns a result as soon as there is a plan, even with an error.
 func (e *Engine) Run(ctx context.Context, req Request) (*release.Result, error) {
-	s := req.Settings
-	s.Wait = s.Wait || (s.Atomic && req.Operation != release.OperationUninstall)
-	s.Diff = s.Diff || s.DryRun || s.Approve != nil
-	r := &run{Session: session.New(req.Key, req.Operation, s.Call), choose: req.Choose, planning: s.Planning, executing: s.Executing}
-	if err := stderrors.Join(record.CheckKey(record.KindRelease, req.Key), s.Check()); err != nil {
+	r, err := newRun(req)
+	if err != nil {
 		return nil, r.Finish(ctx, err)
 	}
 	env, head, err := e.open(ctx, r.Session)
@@ -58,22 +67,22 @@ func (e *Engine) Run(ctx context.Context, req Request) (*release.Result, error) 
 // prepareAhead plans with no lock, and returns the head that it went by. Behind another holder it leaves the plan
 // until that is done. A failure counts only if no writer got in the way.
 func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release]) (*record.Head[record.Release], error) {
-	for head.Lock == nil || r.DryRun {
+	for head.Lock == nil || r.eager {
 		unfinished, err := r.unfinished(ctx, head)
 		if unfinished != nil {
-			if r.DryRun {
+			if r.eager {
 				r.job = unfinished
 			}
 			break
 		} else if err == nil {
 			err = r.prepare(ctx, head)
 		}
-		if err == nil || (r.job == nil || r.DryRun) && !errors.Is(err, release.ErrDamaged) {
+		if err == nil || (r.job == nil || r.eager) && !errors.Is(err, release.ErrDamaged) {
 			return head, err
 		}
 		seen := head
 		if r.Bound(ctx, func(ctx context.Context) (err error) { head, err = r.env.Store.Head(ctx, r.Key); return err }) != nil ||
-			(head.SameChunks(seen) && (head.Lock == nil || r.DryRun)) {
+			(head.SameChunks(seen) && (head.Lock == nil || r.eager)) {
 			return seen, err
 		}
 		r.job = nil
@@ -174,7 +183,7 @@ func (r *run) carryOut(ctx context.Context, lock *record.Lock[record.Release]) e
 			r.Warn(ctx, "%s", warning)
 		}
 	}
-	j.api, j.journal.lock = j.api.Writing(session.Fence(lock)), lock
+	j.api, j.journal.lock = j.api.Writing(r.fence(lock)), lock
 	work, cancel := apiserver.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	if err := j.journal.recordIntent(work); err != nil {

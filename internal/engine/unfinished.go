@@ -9,7 +9,6 @@ import (
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
-	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
 )
 
@@ -36,7 +35,7 @@ func (r *run) finish(ctx context.Context, j *job, lock *record.Lock[record.Relea
 		r.job = j
 		return err
 	}
-	j.api = j.api.Writing(session.Fence(lock))
+	j.api = j.api.Writing(r.fence(lock))
 	defer func() { r.changed = r.changed || j.wrote.Load() }()
 	return r.Bound(ctx, func(ctx context.Context) error {
 		return j.each(ctx, j.wanted, func(t *task) error {

@@ -46,6 +46,9 @@ type Renderer struct {
 	Key      release.Key
 	APIs     *kube.APIs
 	SkipCRDs bool
+	// Coming are the CRDs that earlier releases bring, and Supplied says that those may make others when they run.
+	Coming   map[schema.GroupKind]*Definition
+	Supplied bool
 }
 
 // pending is an object on its way from a bundle into a rendering.

@@ -21,7 +21,7 @@ func (r Renderer) resolveAll(all []*pending, out *Rendering, stored bool) (resol
 	var problems []error
 	for _, p := range all {
 		err := r.resolve(p.Object, out, stored)
-		if err != nil && !stored && mayBeSupplied(p.Object, all, err) {
+		if err != nil && !stored && (mayBeSupplied(p.Object, all, err) || (r.Supplied && Custom(p.Ref) && errors.Is(err, kube.ErrNotServed))) {
 			p.Resource.Namespaced, p.Unserved, err = true, "its kind is not served yet, but an earlier step may supply it", nil
 		}
 		switch {
@@ -49,7 +49,7 @@ func (r Renderer) resolve(o *Object, out *Rendering, stored bool) error {
 			out.Warnings = append(out.Warnings, fmt.Sprintf("%s is applied as %s: the cluster no longer serves %s", o.Ref, found.GroupVersion(), version))
 		}
 	}
-	if def := out.CRDs[gk]; err != nil && def != nil {
+	if def := cmp.Or(out.CRDs[gk], r.Coming[gk]); err != nil && def != nil {
 		if i := slices.IndexFunc(def.Served, func(served kube.Resource) bool { return served.Version == version }); i >= 0 {
 			found, err, o.Unserved = def.Served[i], nil, "its CRD arrives in this run"
 		}

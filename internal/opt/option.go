@@ -40,6 +40,11 @@ type (
 		Option
 		forRestore()
 	}
+	// Stack is an option of a stack's verbs.
+	Stack interface {
+		Option
+		forStack()
+	}
 	// Backup is an option of a backup's handle.
 	Backup interface {
 		Option
@@ -61,6 +66,12 @@ func (ForClient) forClient() {}
 type ForUninstall struct{ Func }
 
 func (ForUninstall) forUninstall() {}
+func (ForUninstall) forStack()     {}
+
+// ForStack is taken by a stack's verbs alone.
+type ForStack struct{ Func }
+
+func (ForStack) forStack() {}
 
 // ForUpgrade is taken by upgrade alone.
 type ForUpgrade struct{ Func }
@@ -82,10 +93,11 @@ type ForRestore struct{ ForBackup }
 
 func (ForRestore) forRestore() {}
 
-// ForDeploy is taken by install and upgrade.
+// ForDeploy is taken by install, upgrade and a stack.
 type ForDeploy struct{ ForUpgrade }
 
 func (ForDeploy) forInstall() {}
+func (ForDeploy) forStack()   {}
 
 // ForApply is taken by install, upgrade and rollback.
 type ForApply struct{ ForDeploy }

@@ -20,6 +20,7 @@ type Rules struct {
 	opt.Planning
 	// Purged are the objects that the caller has named for deletion, whatever marks they have.
 	Purged map[types.UID]bool
+	Peers Peers
 }
 
 // NewRules returns the rules for a run of the release with that head.
@@ -40,7 +41,7 @@ func (d *draft) decide() error {
 			s.Live = nil
 		}
 		err := d.decideWanted(&s.Step)
-		if s.Want.Shared && s.Action == release.ActionAdopt && (err != nil || d.target.Observe) {
+		if s.Want.Shared && s.Action == release.ActionAdopt && (err != nil || d.target.Observe || d.heldByPeer(&s.Step)) {
 			d.Borrow(&s.Step)
 			continue
 		}
@@ -55,6 +56,8 @@ func (d *draft) decide() error {
 		switch {
 		case s.Live == nil:
 			d.Gone = append(d.Gone, s.Ref)
+		case d.heldByPeer(&s.Step):
+			d.Gone, d.Scope = append(d.Gone, s.Ref), max(d.Scope, d.recording())
 		case d.Uninstalls():
 			d.decideDropped(&s.Step, "")
 		case madeByChartsHook(&s.Step):
@@ -117,6 +120,9 @@ func (r Rules) MayAdopt(s *Step) error {
 	_, taken := r.Rival(s.Live)
 	// The cluster makes this account in every namespace, often before the manifest's can be applied.
 	automatic := s.Is(object.Account) && s.Ref.Name == "default"
+	if r.heldByPeer(s) && !s.Want.Home && !s.Want.Shared {
+		return nil
+	}
 	if r.Adoption == release.AdoptAll || (!taken && (r.Adoption == release.AdoptUnowned || automatic)) {
 		return nil
 	}
@@ -141,6 +147,10 @@ func (r Rules) Spare(s *Step) string {
 	switch mark := object.KeepMark(s.Live); {
 	case s.Action != release.ActionRecreate && !r.Ours(s):
 		return "it is no longer ours: it " + r.Holder(s.Live)
+	case r.Promised(s):
+		return "it is handed over to " + r.Peers.Heir(s.Ref)
+	case s.Want == nil && r.Peers.Found[s.Ref]:
+		return "it existed before the run that is undone"
 	case r.KeepObjects:
 		return "the release is only forgotten"
 	case s.Entry.Adopted && s.Want == nil:

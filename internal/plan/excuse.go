@@ -73,6 +73,8 @@ func (j *judge) excuse(ctx context.Context, s *step, verdict error, webhooks *We
 		return "the parameters of the policy change in this run"
 	case webhooks.Block(ctx, verdict):
 		return "the release's own webhook does not answer, or changes in this run"
+	case j.Peers.block(ctx, j.api, verdict):
+		return "the webhook of a release that it needs does not answer, or changes in this run"
 	}
 	return ""
 }

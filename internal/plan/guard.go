@@ -59,7 +59,9 @@ func (s *Step) shield(format string, args ...any) {
 // Recheck returns why a namespace or CRD must be spared after all, or "". Someone may have moved in since the plan.
 func (p *Plan) Recheck(ctx context.Context, env Env, s Step) (string, error) {
 	again := &step{Step: s}
-	err := newGuards(env, &draft{Plan: Plan{Rules: p.Rules}}).contents(ctx, again, false)
+	rules := p.Rules
+	rules.Peers.Leaving = nil // whoever is still there counts
+	err := newGuards(env, &draft{Plan: Plan{Rules: rules}}).contents(ctx, again, false)
 	return again.Shield, err
 }
 

@@ -15,7 +15,7 @@ func (g guards) borrowers(ctx context.Context, s *step) error {
 	heads, err := g.store.Heads(ctx, "")
 	var mu sync.Mutex
 	err = stderrors.Join(err, parallel.Each(ctx, g.limit, heads, func(head *record.Head[record.Release]) error {
-		if head.Key == g.Key {
+		if head.Key == g.Key || g.Peers.Leaving[Record{record.KindRelease, head.Key}] {
 			return nil
 		}
 		return g.store.View(ctx, head.Key, func(head *record.Head[record.Release]) error {

@@ -78,7 +78,7 @@ func (g guards) contents(ctx context.Context, s *step, leaving bool) error {
 
 func (g guards) records(ctx context.Context, s *step, leaving bool) error {
 	for _, driver := range g.places {
-		for _, kind := range []string{record.KindRelease, record.KindBackup} {
+		for _, kind := range []string{record.KindRelease, record.KindBackup, record.KindStack} {
 			names, err := record.Names(ctx, driver, kind, s.Ref.Name)
 			if apierrors.IsForbidden(err) {
 				s.shield("it may hold records, which cannot be listed")
@@ -86,7 +86,8 @@ func (g guards) records(ctx context.Context, s *step, leaving bool) error {
 				return errors.Wrapf(err, "looking for %ss in it", kind)
 			}
 			for _, name := range names {
-				if !leaving || kind != record.KindRelease || g.Key != (release.Key{Namespace: s.Ref.Name, Name: name}) {
+				key := release.Key{Namespace: s.Ref.Name, Name: name}
+				if own := leaving && kind == record.KindRelease && key == g.Key; !own && !g.Peers.Leaving[Record{kind, key}] {
 					s.shield("it holds %s %s", kind, name)
 				}
 			}
@@ -100,7 +101,8 @@ func (g guards) tenant(s *step, kind string, live *object.Meta) {
 	written := slices.ContainsFunc(live.ManagedFields, func(e fields.Entry) bool {
 		return e.Operation == metav1.ManagedFieldsOperationApply || g.Helps(e.Manager)
 	})
-	if _, taken := g.Rival(live); object.Usable(live) && !g.Purged[live.UID] && ((written && taken) || (object.KeepMark(live) != "" && (written || s.Is(object.CRD)))) {
+	rival, taken := g.Rival(live)
+	if object.Usable(live) && !g.Purged[live.UID] && ((written && taken && !g.Peers.Leaving[Record{record.KindRelease, rival}]) || (object.KeepMark(live) != "" && (written || s.Is(object.CRD)))) {
 		s.shield("%s %s would be deleted with it", kind, live.Name)
 	}
 }

@@ -38,7 +38,7 @@ func (d *draft) findHome(ctx context.Context, api apiserver.Client) error {
 			d.byRef[ref].Live = live
 		}
 		return nil
-	case object.Usable(live) || d.Uninstalls():
+	case object.Usable(live) || d.Uninstalls() || d.Peers.arrivals()[ref]:
 		return nil
 	case !d.CreateNamespace && live != nil:
 		return errs.Invalid("namespace %s is being deleted", ref.Name)

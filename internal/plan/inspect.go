@@ -7,6 +7,7 @@ import (
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/fields"
@@ -22,10 +23,11 @@ type judge struct {
 	guards guards
 	// schemas has a function for each CRD that is not the release's, which reads it once.
 	schemas sync.Map
+	coming  map[schema.GroupKind]*object.Definition
 }
 
 func newJudge(env Env, d *draft) *judge {
-	return &judge{draft: d, api: env.API, guards: newGuards(env, d)}
+	return &judge{draft: d, api: env.API, guards: newGuards(env, d), coming: d.Peers.definitions()}
 }
 
 func (j *judge) each(ctx context.Context, steps []*step, f func(*step) error) error {

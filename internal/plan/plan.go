@@ -30,6 +30,8 @@ type Plan struct {
 	// Revision is the one to make. Its contents are set only if they are stored already.
 	Revision record.Revision
 	Scope    Scope
+	// Partial marks a plan that only finishes what the last run began: see Unfinished.
+	Partial bool
 	// StoreAgain says that the newest revision's contents are damaged, and that the rendering replaces them.
 	StoreAgain bool
 

@@ -33,6 +33,7 @@ type Env struct {
 	Store record.Store[record.Release]
 	// RecordsOutside says that the store is not in the cluster. RequireSameCluster refuses records about another.
 	RecordsOutside, RequireSameCluster bool
+	Peers Peers
 }
 
 // Target is what a run is to bring about.
@@ -42,6 +43,9 @@ type Target struct {
 	// An uninstall wants none, and takes only its hooks from Stored.
 	Source manifest.Source
 	Stored *record.Revision
+	// Rendered stands in for Source, which has given it before. Given stands in for it with a revision from other records.
+	Rendered *object.Rendering
+	Given    *release.Release
 	// ValuesOf is the revision whose values the call's are laid over.
 	ValuesOf *record.Revision
 	// MustMatch refuses the run unless it wants what this revision has.
@@ -91,6 +95,7 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	env.Store = env.Store.Together(reading, head)
 	d := &draft{target: target, byRef: map[kube.Ref]*step{}}
 	d.Rules, d.Operation, d.State = NewRules(head, options), target.Operation, head.State
+	d.Peers = env.Peers
 	if current := d.State.Current(); current != nil && !options.MayChange(current.Owner) {
 		return nil, errs.New(release.ErrOwnership, "the release is held by %q: run as that owner, or overwrite the owner", current.Owner)
 	}

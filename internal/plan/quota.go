@@ -115,7 +115,8 @@ func (j *judge) checkQuota(ctx context.Context, namespace string, steps []Step) 
 			delete(quotas, o.Ref)
 		}
 	}
-	if len(quotas) == 0 {
+	changing := j.Peers.arrivals()
+	if maps.DeleteFunc(quotas, func(ref kube.Ref, _ fields.Tree) bool { return changing[ref] }); len(quotas) == 0 {
 		return nil
 	}
 	need := usage{}

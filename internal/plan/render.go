@@ -20,7 +20,15 @@ import (
 // render produces the objects that the target wants. inventory blocks until the inventory has been read.
 func (e Env) render(ctx context.Context, head *record.Head[record.Release], target Target, options opt.Planning, inventory func() (record.Inventory, error)) (*object.Rendering, error) {
 	renderer, stored := object.Renderer{Key: head.Key, APIs: e.API.APIs, SkipCRDs: options.SkipCRDs}, target.Stored
+	renderer.Coming, renderer.Supplied = e.Peers.definitions(), e.Peers.makeKinds()
 	switch uninstall := target.Operation == release.OperationUninstall; {
+	case target.Rendered != nil:
+		again := *target.Rendered
+		e.API.Mask.LearnMarked(manifest.MergeValues(options.Values))
+		return e.learn(&again, nil)
+	case target.Given != nil:
+		e.API.Mask.LearnMarked(target.Given.Values)
+		return e.learn(renderer.RenderStored(ctx, target.Given))
 	case uninstall && (stored == nil || !stored.HasHooks || !options.Hooks || options.KeepObjects):
 		return &object.Rendering{}, nil
 	case target.Saved != nil:
@@ -94,7 +102,7 @@ func (e Env) input(ctx context.Context, head *record.Head[record.Release], targe
 	if target.MustMatch != nil {
 		in.Revision = target.MustMatch.Number
 	}
-	for _, r := range e.API.APIs.Resources {
+	for _, r := range slices.Concat(e.API.APIs.Resources, e.Peers.NewKinds(e.API.APIs)) {
 		in.APIVersions = append(in.APIVersions, r.GroupVersion().String(), r.GroupVersion().String()+"/"+r.Kind)
 	}
 	in.APIVersions = slices.Compact(slices.Sorted(slices.Values(in.APIVersions)))

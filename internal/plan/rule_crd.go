@@ -36,6 +36,9 @@ func (j *judge) schema(ctx context.Context, s *step) fields.Tree {
 	if def := j.Rendering.CRDs[s.Ref.GroupKind()]; def != nil && (j.byRef[def.Ref] == nil || !j.byRef[def.Ref].Held) {
 		return def.Schemas()[s.Version()]
 	}
+	if def := j.coming[s.Ref.GroupKind()]; def != nil {
+		return def.Schemas()[s.Version()]
+	}
 	load, _ := j.schemas.LoadOrStore(s.Resource.GroupVersionResource, sync.OnceValue(func() fields.Tree { return LiveSchema(ctx, j.api, s.Resource) }))
 	once, _ := load.(func() fields.Tree)
 	return once()

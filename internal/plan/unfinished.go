@@ -38,7 +38,7 @@ func Unfinished(ctx context.Context, env Env, head *record.Head[record.Release],
 	if maps.DeleteFunc(sought, func(ref kube.Ref, _ string) bool { return object.Usable(live.Objects[ref]) }); len(sought) == 0 {
 		return nil, nil
 	}
-	p := &Plan{Rules: NewRules(head, options), Operation: operation, State: head.State}
+	p := &Plan{Rules: NewRules(head, options), Operation: operation, State: head.State, Partial: true}
 	if p.Cluster, p.Alerts, err = env.Locate(ctx, head); err != nil {
 		return nil, err
 	}

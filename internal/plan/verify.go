@@ -24,7 +24,7 @@ const maxObjectSize = 1536 << 10
 // verify is the preflight: it dry-runs every change but those that are refused already, and reports all failures together.
 // With preflight off it still makes the diffs, if they are wanted.
 func (j *judge) verify(ctx context.Context, refused []*release.ObjectError) error {
-	steps, arrivals, skipped := Filter(j.all(), (*step).Writes), object.Set{}, object.Set{}
+	steps, arrivals, skipped := Filter(j.all(), (*step).Writes), j.Peers.arrivals(), object.Set{}
 	for _, s := range steps {
 		arrivals[s.Ref] = true
 	}

@@ -77,8 +77,11 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 // damaged names a head that cannot be read, and the way out.
 func (s Store[S]) damaged(key release.Key, cause error) error {
 	remedy := "repair the release"
-	if s.Kind == KindBackup {
+	switch s.Kind {
+	case KindBackup:
 		remedy = "replace or delete the backup"
+	case KindStack:
+		remedy = "apply the stack and confirm its target"
 	}
 	return fmt.Errorf("the head of %s %s cannot be read: %w: %s", s.Kind, key, cause, remedy)
 }

@@ -267,3 +267,28 @@ func (r Release) NoRevision(key release.Key, number int) error {
 	}
 	return errs.New(release.ErrNotFound, "release %s has no revision %d: its history holds %v", key, number, kept)
 }
+
+// RollbackTarget returns the revision with that number, or for 0 the one that rollback.Previous stands for.
+func (r Release) RollbackTarget(key release.Key, revision int) (*Revision, error) {
+	newest := r.Newest()
+	switch {
+	case revision < 0:
+		return nil, errs.Invalid("the revision is %d: give a positive one, or 0 for the previous", revision)
+	case newest == nil:
+		return nil, errs.NoRelease(key)
+	case revision > 0 && r.Revision(revision) == nil:
+		return nil, r.NoRevision(key, revision)
+	case revision > 0:
+		return r.Revision(revision), nil
+	case newest.Good() && newest.Undo:
+		return newest, nil
+	}
+	// A rollback that did not get through is finished, not undone.
+	if target := r.Revision(newest.RolledBackTo); newest.Undo && target != nil {
+		return target, nil
+	}
+	if before := r.Find(func(rev *Revision) bool { return rev.Good() && rev != newest }); before != nil {
+		return before, nil
+	}
+	return nil, errs.New(release.ErrNotFound, "there is no good revision before %d", newest.Number)
+}

@@ -20,6 +20,7 @@ import (
 const (
 	KindRelease = "release"
 	KindBackup  = "backup"
+	KindStack   = "stack"
 )
 
 // State is the part of a head that belongs to its kind of record.

@@ -1,0 +1,106 @@
+package plan
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// Peers is what a release knows of the others that its stack has on its cluster. The zero value is for one that stands alone.
+type Peers struct {
+	// Needs are the plans of those that it needs, directly or not, and Done says that they have been carried out.
+	Needs []*Plan
+	Done  bool
+	// Yields reports whether an object may be taken from the release that holds it.
+	Yields func(holder release.Key, ref kube.Ref) bool
+	// Heir names the peer that wants an object, or returns "".
+	Heir func(kube.Ref) string
+	// Leaving are the records that the stack's run removes, and that therefore keep no namespace or CRD.
+	Leaving map[Record]bool
+	// Found are the objects that were there before a run which is now undone.
+	Found object.Set
+}
+
+// Record names a record of any kind.
+type Record struct {
+	Kind string
+	Key  release.Key
+}
+
+// arrivals returns a new set of the objects that are written before this release's turn.
+func (p Peers) arrivals() object.Set {
+	all := object.Set{}
+	for _, need := range p.Needs {
+		if !p.Done {
+			maps.Copy(all, need.Arrivals())
+		}
+	}
+	return all
+}
+
+// definitions returns the CRDs that the needs write. They count even when that is done, since discovery lags.
+func (p Peers) definitions() map[schema.GroupKind]*object.Definition {
+	all := map[schema.GroupKind]*object.Definition{}
+	for _, need := range Filter(p.Needs, func(need *Plan) bool { return len(need.Rendering.CRDs) > 0 }) {
+		written := need.Arrivals()
+		for kind, def := range need.Rendering.CRDs {
+			if written[def.Ref] {
+				all[kind] = def
+			}
+		}
+	}
+	return all
+}
+
+// NewKinds returns what the needs' CRDs will serve that the cluster does not.
+func (p Peers) NewKinds(apis *kube.APIs) (kinds []kube.Resource) {
+	for kind, def := range p.definitions() {
+		kinds = append(kinds, Filter(def.Served, func(r kube.Resource) bool { _, err := apis.Find(kind, r.Version); return err != nil })...)
+	}
+	return kinds
+}
+
+// makeKinds reports whether a need changes, and one serves an API or has the right to make CRDs, as some operators do
+// when they start. Only then can a kind that nothing defines be other than a mistake.
+func (p Peers) makeKinds() bool {
+	able := func(o *object.Object) bool {
+		return object.Is(o.Ref, object.APIService) || (object.IsBinding(o.Ref) && o.Has(`"name":"cluster-admin"`)) ||
+			(object.Is(o.Ref, "ClusterRole") && (o.Has(`"customresourcedefinitions"`) || o.Has(`"resources":["*"]`)))
+	}
+	return slices.ContainsFunc(p.Needs, func(need *Plan) bool { return !need.Idle() }) &&
+		slices.ContainsFunc(p.Needs, func(need *Plan) bool { return slices.ContainsFunc(need.Rendering.All(), able) })
+}
+
+// block reports whether a refusal comes from the webhook of a need that is yet to be changed.
+func (p Peers) block(ctx context.Context, api apiserver.Client, verdict error) bool {
+	return !p.Done && slices.ContainsFunc(p.Needs, func(need *Plan) bool {
+		arrivals := need.Arrivals()
+		return len(arrivals) > 0 && NewWebhooks(api, need.Rendering, slices.Collect(maps.Keys(arrivals)), arrivals).Block(ctx, verdict)
+	})
+}
+
+// heldByPeer reports whether the step's live object is that of a peer.
+func (r Rules) heldByPeer(s *Step) bool {
+	holder, taken := r.Rival(s.Live)
+	return taken && r.Peers.Yields != nil && r.Peers.Yields(holder, s.Ref)
+}
+
+// Promised reports whether an object that the release has and drops is wanted by a peer.
+func (r Rules) Promised(s *Step) bool {
+	return s.Want == nil && r.Peers.Heir != nil && r.Ours(s) && r.Peers.Heir(s.Ref) != ""
+}
+
+// recording returns the least scope that writes the inventory, if the run may write at all.
+func (d *draft) recording() Scope {
+	if d.target.Observe {
+		return Mend
+	}
+	return Refresh
+}
