@@ -91,7 +91,7 @@ func (c *Client) DriftAll(ctx context.Context, q release.Query) ([]release.Drift
 // It takes over the live objects and their fields, and changes no spec. Importing the same history again does
 // nothing; another history under that name gives release.ErrExists.
 func (c *Client) Import(ctx context.Context, history []*release.Release) error {
-	return c.engine().Import(ctx, history)
+	return c.engine().Import(ctx, history, c.engine().Defaults.Call)
 }
 
 // Repair rebuilds a release's head, if that is lost or garbled, from its chunks, and its inventory, if that is, from its

@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/session"
@@ -20,12 +21,12 @@ import (
 )
 
 // Import stores a history that was made elsewhere, and takes over its live objects without changing any spec.
-func (e *Engine) Import(ctx context.Context, history []*release.Release) error {
+func (e *Engine) Import(ctx context.Context, history []*release.Release, call opt.Call) error {
 	history, err := checkHistory(history)
 	if err != nil {
 		return err
 	}
-	s := session.New(history[0].Key(), release.OperationImport, e.Defaults.Call)
+	s := session.New(history[0].Key(), release.OperationImport, call)
 	if err := stderrors.Join(record.CheckKey(record.KindRelease, s.Key), e.Defaults.Check()); err != nil {
 		return s.Finish(ctx, err)
 	}
@@ -43,10 +44,10 @@ func (e *Engine) Import(ctx context.Context, history []*release.Release) error {
 
 // Imagine returns an engine whose records are in memory, and are as the import of a history would leave them. It changes
 // no object, and serves to plan what follows an import.
-func (e *Engine) Imagine(ctx context.Context, history []*release.Release) (*Engine, error) {
+func (e *Engine) Imagine(ctx context.Context, history []*release.Release, call opt.Call) (*Engine, error) {
 	other := &Engine{API: e.API, Defaults: e.Defaults, imagined: true}
-	other.Defaults.Storage, other.Defaults.DryRun, other.Defaults.Events, other.Defaults.Logger = storage.Memory(), false, nil, nil
-	return other, other.Import(ctx, history)
+	other.Defaults.Storage, call.DryRun = storage.Memory(), false
+	return other, other.Import(ctx, history, call)
 }
 
 // checkHistory returns the revisions in ascending order.

@@ -19,11 +19,11 @@ type Staged struct {
 	err  error
 }
 
-// Stage begins a run that makes its requests through api, which has made its discovery.
+// Stage begins a run that makes its requests through api, which has made its discovery and has a mask.
 func (e *Engine) Stage(req Request, api apiserver.Client, peers plan.Peers) *Staged {
 	r, err := newRun(req)
-	r.eager, r.env = true, e.Env(r.Session)
-	api.Mask = r.env.API.Mask
+	r.eager, r.Mask = true, api.Mask
+	r.env = e.Env(r.Session)
 	r.env.API, r.env.Peers = api, peers
 	return &Staged{run: r, err: err}
 }

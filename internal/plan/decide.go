@@ -41,7 +41,7 @@ func (d *draft) decide() error {
 			s.Live = nil
 		}
 		err := d.decideWanted(&s.Step)
-		if s.Want.Shared && s.Action == release.ActionAdopt && (err != nil || d.target.Observe || d.heldByPeer(&s.Step)) {
+		if s.Want.Shared && s.Action == release.ActionAdopt && (err != nil || d.target.Observe || d.HeldByPeer(&s.Step)) {
 			d.Borrow(&s.Step)
 			continue
 		}
@@ -56,7 +56,7 @@ func (d *draft) decide() error {
 		switch {
 		case s.Live == nil:
 			d.Gone = append(d.Gone, s.Ref)
-		case d.heldByPeer(&s.Step):
+		case d.HeldByPeer(&s.Step):
 			d.Gone, d.Scope = append(d.Gone, s.Ref), max(d.Scope, d.recording())
 		case d.Uninstalls():
 			d.decideDropped(&s.Step, "")
@@ -120,7 +120,7 @@ func (r Rules) MayAdopt(s *Step) error {
 	_, taken := r.Rival(s.Live)
 	// The cluster makes this account in every namespace, often before the manifest's can be applied.
 	automatic := s.Is(object.Account) && s.Ref.Name == "default"
-	if r.heldByPeer(s) && !s.Want.Home && !s.Want.Shared {
+	if r.HeldByPeer(s) && !s.Want.Home && !s.Want.Shared {
 		return nil
 	}
 	if r.Adoption == release.AdoptAll || (!taken && (r.Adoption == release.AdoptUnowned || automatic)) {

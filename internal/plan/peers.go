@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
@@ -67,15 +68,23 @@ func (p Peers) NewKinds(apis *kube.APIs) (kinds []kube.Resource) {
 	return kinds
 }
 
-// makeKinds reports whether a need changes, and one serves an API or has the right to make CRDs, as some operators do
+// MakeKinds reports whether a need changes, and one serves an API or has the right to make CRDs, as some operators do
 // when they start. Only then can a kind that nothing defines be other than a mistake.
-func (p Peers) makeKinds() bool {
-	able := func(o *object.Object) bool {
-		return object.Is(o.Ref, object.APIService) || (object.IsBinding(o.Ref) && o.Has(`"name":"cluster-admin"`)) ||
-			(object.Is(o.Ref, "ClusterRole") && (o.Has(`"customresourcedefinitions"`) || o.Has(`"resources":["*"]`)))
-	}
+func (p Peers) MakeKinds() bool {
 	return slices.ContainsFunc(p.Needs, func(need *Plan) bool { return !need.Idle() }) &&
-		slices.ContainsFunc(p.Needs, func(need *Plan) bool { return slices.ContainsFunc(need.Rendering.All(), able) })
+		slices.ContainsFunc(p.Needs, func(need *Plan) bool { return slices.ContainsFunc(need.Rendering.All(), makesKinds) })
+}
+
+func makesKinds(o *object.Object) bool {
+	if !object.Is(o.Ref, "ClusterRole") {
+		return object.Is(o.Ref, object.APIService) || (object.Is(o.Ref, "ClusterRoleBinding") && object.RoleOf(o.Ref, o.Tree()).Name == "cluster-admin")
+	}
+	return slices.ContainsFunc(fields.Items(o.Tree(), "rules"), func(rule fields.Tree) bool {
+		has := func(field, want string) bool {
+			return slices.ContainsFunc(fields.List(rule, field), func(v any) bool { return v == want || v == "*" })
+		}
+		return has("apiGroups", "apiextensions.k8s.io") && has("resources", "customresourcedefinitions") && has("verbs", "create")
+	})
 }
 
 // block reports whether a refusal comes from the webhook of a need that is yet to be changed.
@@ -86,8 +95,11 @@ func (p Peers) block(ctx context.Context, api apiserver.Client, verdict error) b
 	})
 }
 
-// heldByPeer reports whether the step's live object is that of a peer.
-func (r Rules) heldByPeer(s *Step) bool {
+// HeldByPeer reports whether the step's live object is that of a peer.
+func (r Rules) HeldByPeer(s *Step) bool {
+	if s.Live == nil {
+		return false
+	}
 	holder, taken := r.Rival(s.Live)
 	return taken && r.Peers.Yields != nil && r.Peers.Yields(holder, s.Ref)
 }

@@ -61,9 +61,12 @@ type Member struct {
 	Leaving bool `json:"leaving,omitempty"`
 	// Before is where undoing an atomic run returns the release to.
 	Before *Before `json:"before,omitempty"`
+	// Origin is set for a release that was adopted, or has adopted objects, until a run succeeds. Should it leave by then,
+	// it is returned there.
+	Origin *Before `json:"origin,omitempty"`
 }
 
-// Before is a release as an atomic run found it.
+// Before is a release as a run found it.
 type Before struct {
 	// Revision, Digest and Owner are those of its installed revision. Without one the run has brought the release,
 	// and History says that there were the revisions of an uninstalled one.

@@ -22,7 +22,7 @@ type Session struct {
 	opt.Call
 	Key       release.Key
 	Operation release.Operation
-	Mask      mask.Masker
+	Mask      *mask.Masker
 
 	mu       sync.Mutex
 	warnings []string
@@ -30,7 +30,7 @@ type Session struct {
 
 // New begins a call.
 func New(key release.Key, operation release.Operation, call opt.Call) *Session {
-	return &Session{Call: call, Key: key, Operation: operation}
+	return &Session{Call: call, Key: key, Operation: operation, Mask: &mask.Masker{}}
 }
 
 // Bound gives a phase of the call the whole timeout, so that time spent in a queue or on an approval counts against nothing.

@@ -1,0 +1,242 @@
+package stack
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/release"
+)
+
+// journal writes the stack's record: a run's intent before the first write, and its outcome after the last.
+type journal struct {
+	*pass
+	lock *record.Lock[record.Stack]
+	// revision is the one that the run has recorded, and intent the layout that it began with. Without a new revision they are zero.
+	revision record.Revision
+	intent   record.Layout
+}
+
+// layout returns the releases as they stand.
+func (p *pass) layout() record.Layout {
+	last := p.state.Layout(p.state.Newest())
+	layout := record.Layout{Environment: p.environment, Sites: map[string]record.Site{}, Members: slices.Clone(p.carried)}
+	note := func(name string, c *cluster) {
+		if layout.Sites[name] = c.identity; c.identity.Is(last.Sites[name]) { // a caller who may not read the ID keeps it
+			layout.Sites[name] = record.Site{ID: cmp.Or(c.identity.ID, last.Sites[name].ID), Server: c.identity.Server}
+		}
+	}
+	for _, m := range p.carried {
+		layout.Sites[m.Cluster] = last.Sites[m.Cluster]
+	}
+	note("", p.own)
+	for _, m := range plan.Filter(p.members(), func(m *member) bool { return !m.leaves || !m.succeeded() }) {
+		entry := record.Member{MemberID: record.MemberID(m.ID), Leaving: m.leaves, Origin: m.recorded.Origin}
+		for _, need := range m.needs {
+			entry.Needs = append(entry.Needs, record.MemberID(need.ID))
+		}
+		if rev := m.installed(); rev != nil {
+			entry.Revision, entry.Digest = rev.Number, rev.Digest
+		}
+		note(m.Cluster, m.cluster)
+		layout.Members = append(layout.Members, entry)
+	}
+	return layout
+}
+
+// differs reports whether the releases that stay are not those of the newest revision, or that is not deployed.
+func (p *pass) differs() bool {
+	newest, s := p.state.Newest(), p.settings
+	last, now := p.state.Layout(newest), p.layout()
+	staying := func(layout record.Layout) map[record.MemberID]record.Member {
+		all := map[record.MemberID]record.Member{}
+		for _, m := range plan.Filter(layout.Members, func(m record.Member) bool { return !m.Leaving }) {
+			all[m.MemberID] = m
+		}
+		return all
+	}
+	if !newest.Is(release.StatusDeployed) || last.Environment != now.Environment || newest.Owner != s.Owner ||
+		(s.Description != "" && s.Description != newest.Description) || (len(s.Annotations) > 0 && !maps.Equal(s.Annotations, newest.Annotations)) {
+		return true
+	}
+	for name, site := range now.Sites {
+		if !site.Is(last.Sites[name]) {
+			return true
+		}
+	}
+	return !maps.EqualFunc(staying(last), staying(now), func(a, b record.Member) bool { return a.Digest == b.Digest && slices.Equal(a.Needs, b.Needs) })
+}
+
+// revises reports whether the run makes a revision of the stack. Mending drift and finishing an uninstall make none.
+func (p *pass) revises() bool {
+	if p.Operation == release.OperationUninstall {
+		return p.state.Current() != nil || (p.state.Newest() != nil && !p.settings.KeepHistory)
+	}
+	return p.differs() || slices.ContainsFunc(p.staying, func(m *member) bool {
+		return !m.bystander && (m.shown.RenderedAgain != "" || m.approved.Partial || m.approved.Scope >= plan.Relabel)
+	})
+}
+
+// idle reports whether the run has nothing to write, not even a record.
+func (p *pass) idle() bool {
+	forgets := len(p.layout().Members) != len(p.state.Layout(p.state.Newest()).Members)
+	return !p.revises() && !forgets && len(p.leaving) == 0 && !slices.ContainsFunc(p.staying, (*member).changes)
+}
+
+// recordIntent stores the revision as pending, with every release that the run may touch. Whatever happens next, a
+// later run knows what to look at, and where an atomic one has to return to.
+func (j *journal) recordIntent(ctx context.Context) error {
+	if !j.revises() {
+		return nil
+	}
+	last := j.state.Layout(j.state.Newest())
+	for _, m := range j.members() {
+		before := m.before()
+		if m.recorded.Name == "" && before != nil && (len(before.Found) > 0 || (before.Revision > 0 && before.Owner != j.owner())) {
+			m.recorded.Origin = before
+		}
+		m.recorded.Before = cmp.Or(m.recorded.Before, before)
+	}
+	if j.intent = j.layout(); j.atomic() {
+		// An atomic run that was not undone is continued, so that this one goes back as far as that would have.
+		if j.intent.Base, j.intent.BaseRevision = last.Base, last.BaseRevision; last.Base == nil {
+			j.intent.Base, j.intent.BaseRevision = &last, newest(j.state.Release)
+		}
+	}
+	j.revision = j.next(j.Operation)
+	j.revision.RolledBackTo, j.revision.Undo = j.rolledBackTo, j.undo
+	return j.save(ctx, j.revision, j.undoable(j.intent))
+}
+
+func (j *journal) next(operation release.Operation) record.Revision {
+	s := j.settings
+	return record.Revision{
+		Number: newest(j.state.Release) + 1, Status: string(release.StatusPending), Operation: string(operation), Started: record.Now(),
+		Description: s.Description, Owner: s.Owner, Annotations: s.Annotations,
+	}
+}
+
+// undoable returns the layout with the way back, if the run is atomic, and otherwise without.
+func (j *journal) undoable(layout record.Layout) record.Layout {
+	layout.Base, layout.BaseRevision = j.intent.Base, j.intent.BaseRevision
+	for i := range layout.Members {
+		entry := &layout.Members[i]
+		if m := find(j.members(), ID(entry.MemberID)); layout.Base == nil {
+			entry.Before = nil
+		} else if m != nil {
+			entry.Before = m.recorded.Before
+		}
+	}
+	return layout
+}
+
+// commit records that the releases which stay are deployed, and which are yet to leave.
+func (j *journal) commit(ctx context.Context, copies map[string]record.Revision) error {
+	rev, layout := j.revision.Closed(release.StatusDeployed, nil), j.layout()
+	if j.revision.Number == 0 {
+		if rev = *j.state.Newest(); j.differs() { // a release had moved on by its turn
+			rev = j.next(j.Operation).Closed(release.StatusDeployed, nil)
+		} else if len(j.leaving) == 0 && len(layout.Members) == len(j.state.Layout(&rev).Members) {
+			return nil
+		}
+	}
+	for i := range layout.Members {
+		entry := &layout.Members[i]
+		if entry.Before = nil; find(j.members(), ID(entry.MemberID)) != nil && !entry.Leaving {
+			entry.Origin = nil
+		}
+	}
+	j.state.Copies = copies
+	return j.save(ctx, rev, layout)
+}
+
+func (j *journal) recordUninstall(ctx context.Context) error {
+	rev := j.revision.Closed(release.StatusUninstalled, nil)
+	if j.settings.KeepHistory {
+		return j.save(ctx, rev, j.layout())
+	}
+	if err := j.lock.Save(ctx, record.Stack{}); err != nil {
+		return err
+	}
+	j.state = j.state.Holding(rev, j.layout(), 1) // for the result
+	return nil
+}
+
+func (j *journal) recordFailure(ctx context.Context, cause error) error {
+	if j.revision = j.revision.Closed(release.StatusFailed, j.Mask.Error(cause)); errors.Is(cause, context.Canceled) {
+		j.revision.Status = string(release.StatusInterrupted)
+	}
+	return j.save(ctx, j.revision, j.undoable(j.layout()))
+}
+
+// recordUndo records that the releases are as the base has them.
+func (j *journal) recordUndo(ctx context.Context) error {
+	base, from := *j.intent.Base, j.state.Revision(j.intent.BaseRevision)
+	switch {
+	case j.intent.BaseRevision == 0:
+		return j.lock.Save(ctx, record.Stack{})
+	case !from.Good():
+		return j.save(ctx, j.revision, base)
+	}
+	j.state = j.state.Holding(j.revision, j.layout(), 0)
+	back := j.next(release.OperationRollback)
+	back.Description, back.Annotations, back.RolledBackTo, back.Undo = "", from.Annotations, from.Number, true
+	return j.save(ctx, back.Closed(release.StatusDeployed, nil), base)
+}
+
+func (j *journal) save(ctx context.Context, rev record.Revision, layout record.Layout) error {
+	state := j.state.Holding(rev, layout, j.settings.MaxHistory)
+	if err := j.lock.Save(ctx, state); err != nil {
+		return err
+	}
+	j.state, j.changed = state, true
+	return nil
+}
+
+// copies stores each revision that the stack's history names of the releases that leave, so that a rollback can bring
+// them back. One that cannot be copied does not hold up the uninstall.
+func (j *journal) copies(ctx context.Context) map[string]record.Revision {
+	named, copies := map[string]bool{}, map[string]record.Revision{}
+	maps.Copy(copies, j.state.Copies)
+	for _, layout := range j.state.Layouts {
+		for _, m := range layout.Members {
+			_, copied := j.state.Copies[m.Digest]
+			named[m.Digest] = named[m.Digest] || (!copied && !m.Leaving)
+		}
+	}
+	for _, m := range j.leaving {
+		for _, rev := range slices.Backward(m.found.Revisions) {
+			if !rev.Good() || !named[rev.Digest] {
+				continue
+			}
+			err := j.Bound(ctx, func(ctx context.Context) (err error) {
+				contents := m.cluster.engine.Releases().Open(ctx, m.Key(), rev.Contents)
+				rev.Contents, err = j.lock.Write(ctx, func(w io.Writer) error { _, err := io.Copy(w, contents); return err })
+				return err
+			})
+			if err != nil {
+				j.Warn(ctx, "no rollback will bring back revision %d of release %s: %v", rev.Number, m, err)
+				continue
+			}
+			named[rev.Digest], copies[rev.Digest] = false, rev
+		}
+	}
+	return copies
+}
+
+func (r *run) readCopy(ctx context.Context, key release.Key, copied record.Revision) (rel *release.Release, err error) {
+	err = r.Bound(ctx, func(ctx context.Context) error {
+		rel, err = record.ReadRevision(ctx, record.Store[record.Release]{Driver: r.store.Driver, Kind: record.KindStack}, r.Key, &copied)
+		return errors.WithMessage(err, "reading the stack's copy of it")
+	})
+	if err == nil {
+		rel.Summary = copied.Summary(key)
+	}
+	return rel, err
+}

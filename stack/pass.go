@@ -1,0 +1,168 @@
+package stack
+
+import (
+	"context"
+	stderrors "errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
+)
+
+// pass takes releases from where they are to where they are wanted. Applying, rolling back, uninstalling and undoing
+// differ only in its members' aims and order.
+type pass struct {
+	*run
+	// staying go first, and then those that leave. Each list has a member behind those that it runs after.
+	staying, leaving []*member
+	// carried are the recorded releases that the pass leaves alone.
+	carried     []record.Member
+	environment string
+	// rolledBackTo is the stack's revision that the pass returns to, and undo says that this is rollback.Previous.
+	rolledBackTo int
+	undo         bool
+	// backwards marks the undoing of an atomic run, in which a release goes before those that it needs.
+	backwards bool
+	// holders are those that objects may be taken from.
+	holders []*member
+
+	mu sync.Mutex
+	// wanted has the member that wants each object. It is consulted once sealed is set, when all have had their say.
+	wanted map[placed]*member
+	sealed bool
+}
+
+// placed is an object of one cluster.
+type placed struct {
+	*site
+	kube.Ref
+}
+
+// members returns those that have a turn.
+func (p *pass) members() []*member {
+	return plan.Filter(slices.Concat(p.staying, p.leaving), func(m *member) bool { return !m.bystander })
+}
+
+// walk calls do for each member but the bystanders, in parallel, once it has returned for all that the member runs after.
+// It leaves a member out unless proceed accepts each of those.
+func walk(ctx context.Context, members []*member, proceed func(m, first *member) bool, do func(*member) error) error {
+	done := map[*member]chan struct{}{}
+	for _, m := range members {
+		done[m] = make(chan struct{})
+	}
+	return parallel.Each(ctx, max(len(members), 1), members, func(m *member) error {
+		defer close(done[m])
+		for _, first := range m.ancestors() {
+			if done[first] == nil || first.bystander {
+				continue
+			}
+			select {
+			case <-done[first]:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+			if !proceed(m, first) {
+				return nil
+			}
+		}
+		if m.bystander {
+			return nil
+		}
+		select {
+		case m.cluster.site.turns <- struct{}{}:
+			defer func() { <-m.cluster.site.turns }()
+			return m.fail(do(m))
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+}
+
+func always(_, _ *member) bool { return true }
+
+// needsOf returns the releases that are deployed before m's turn.
+func (p *pass) needsOf(m *member) []*member {
+	if m.leaves || p.backwards {
+		return nil
+	}
+	return plan.Filter(m.ancestors(), func(need *member) bool { return !need.bystander })
+}
+
+// peersOf returns what m's plan is to know of the others. done says that its turn has come.
+func (p *pass) peersOf(m *member, done bool) plan.Peers {
+	here := m.cluster.site
+	peers := plan.Peers{Done: done, Found: m.spared, Leaving: map[plan.Record]bool{}}
+	for _, need := range p.needsOf(m) {
+		if need.cluster.site == here && need.latest() != nil {
+			peers.Needs = append(peers.Needs, need.latest())
+		}
+	}
+	peers.Yields = func(holder release.Key, ref kube.Ref) bool {
+		return (holder == p.Key && ref == object.NamespaceRef(p.Key.Namespace)) ||
+			slices.ContainsFunc(p.holders, func(o *member) bool { return o.cluster.site == here && o.Key() == holder })
+	}
+	peers.Heir = func(ref kube.Ref) string {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if heir := p.wanted[placed{here, ref}]; p.sealed && heir != nil && heir != m {
+			return "release " + heir.Key().String()
+		}
+		return ""
+	}
+	if m.leaves && !p.settings.KeepHistory {
+		for _, o := range p.leaving {
+			if o.cluster.site == here && o.operation == release.OperationUninstall {
+				peers.Leaving[plan.Record{Kind: record.KindRelease, Key: o.Key()}] = true
+			}
+		}
+		peers.Leaving[plan.Record{Kind: record.KindStack, Key: p.Key}] = p.Operation == release.OperationUninstall
+	}
+	return peers
+}
+
+// claim notes the objects that m wants, and refuses those that another member does. A CRD from a chart's crds/ is anybody's.
+func (p *pass) claim(m *member) error {
+	latest := m.latest()
+	if latest == nil || latest.Uninstalls() {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, holder := range p.wanted {
+		if holder == m {
+			delete(p.wanted, key)
+		}
+	}
+	var twice []error
+	for _, o := range plan.Filter(latest.Rendering.All(), func(o *object.Object) bool { return !o.Shared }) {
+		key := placed{m.cluster.site, o.Ref}
+		if other := p.wanted[key]; other != nil && other != m {
+			twice = append(twice, o.Fail(errs.Invalid("release %s has it too: leave it to one of them", other)))
+		} else {
+			p.wanted[key] = m
+		}
+	}
+	return stderrors.Join(twice...)
+}
+
+// report returns the public form of the members' plans.
+func (p *pass) report() *Plan {
+	out := &Plan{Operation: p.Operation, Releases: []ReleasePlan{}, Warnings: p.Warnings()}
+	sum := fmt.Appendf(nil, "%s %s %q %d\n", p.Key, p.Operation, p.environment, p.rolledBackTo)
+	for _, m := range p.members() {
+		m.shown.ID = m.ID
+		out.Releases, sum = append(out.Releases, m.shown), fmt.Appendf(sum, "%q %t", m, m.shown.RenderedAgain != "")
+		if m.shown.Plan != nil {
+			sum = append(sum, m.shown.Plan.Digest...)
+		}
+	}
+	out.Digest = object.Digest(sum)
+	return out
+}
