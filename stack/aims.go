@@ -3,6 +3,7 @@ package stack
 import (
 	"context"
 	stderrors "errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -175,7 +176,7 @@ func elsewhere(c *cluster, recorded record.Site) error {
 // confirm makes a warning of a change of the target that the caller has confirmed, and otherwise refuses it.
 func (r *run) confirm(ctx context.Context, change error) error {
 	if change != nil && !r.confirmed {
-		return errs.New(ErrTargetChanged, "%w: confirm the target if that is meant", change)
+		return errs.Tag(ErrTargetChanged, fmt.Errorf("%w: confirm the target if that is meant", change))
 	} else if change != nil {
 		r.Warn(ctx, "%v", change)
 	}

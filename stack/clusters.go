@@ -14,6 +14,7 @@ import (
 	"github.com/davit/davit/internal/engine"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/handle"
+	"github.com/davit/davit/internal/mask"
 	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 )

@@ -53,7 +53,9 @@ func (p *pass) findHome(ctx context.Context) (create func(context.Context) error
 // its namespace.
 func (p *pass) deleteHome(ctx context.Context) error {
 	ref := object.NamespaceRef(p.Key.Namespace)
-	for _, m := range plan.Filter(p.leaving, func(m *member) bool { return m.Namespace == ref.Name && m.approved.Uninstalls() && m.approved.Arrivals()[ref] }) {
+	for _, m := range plan.Filter(p.leaving, func(m *member) bool {
+		return m.Namespace == ref.Name && m.approved.Uninstalls() && m.approved.Arrivals()[ref]
+	}) {
 		m.settings.Call = silent(m.settings.Call)
 		res, err := p.finish(ctx, m, p.stage(ctx, m, m.cluster.api, true, nil))
 		if err != nil {

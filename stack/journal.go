@@ -36,7 +36,8 @@ func (p *pass) layout() record.Layout {
 		layout.Sites[m.Cluster] = last.Sites[m.Cluster]
 	}
 	note("", p.own)
-	for _, m := range plan.Filter(p.members(), func(m *member) bool { return !m.leaves || !m.succeeded() }) {
+	histories := p.Operation == release.OperationUninstall && p.settings.KeepHistory // are left for a later uninstall
+	for _, m := range plan.Filter(p.members(), func(m *member) bool { return !m.leaves || !m.succeeded() || histories }) {
 		entry := record.Member{MemberID: record.MemberID(m.ID), Leaving: m.leaves, Origin: m.recorded.Origin}
 		for _, need := range m.needs {
 			entry.Needs = append(entry.Needs, record.MemberID(need.ID))
@@ -85,6 +86,9 @@ func (p *pass) revises() bool {
 
 // idle reports whether the run has nothing to write, not even a record.
 func (p *pass) idle() bool {
+	if p.Operation == release.OperationUninstall {
+		return !p.revises()
+	}
 	forgets := len(p.layout().Members) != len(p.state.Layout(p.state.Newest()).Members)
 	return !p.revises() && !forgets && len(p.leaving) == 0 && !slices.ContainsFunc(p.staying, (*member).changes)
 }

@@ -35,8 +35,8 @@ type member struct {
 	operation release.Operation
 	settings  opt.Settings
 	// given are the values that its options lay over the release's.
-	given manifest.Values
-	choose    func(record.Release) (plan.Target, error)
+	given  manifest.Values
+	choose func(record.Release) (plan.Target, error)
 	// spared are the objects that it must not delete, since they were there before it.
 	spared object.Set
 	// foreign is the history to import first.

@@ -2,7 +2,6 @@ package stack
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/davit/davit"

@@ -15,6 +15,7 @@ import (
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -209,7 +210,9 @@ func containersLast(leaving []*member) []*member {
 	for _, m := range plan.Filter(leaving, func(m *member) bool { return m.approved != nil }) {
 		deleted := m.approved.Arrivals()
 		for _, o := range plan.Filter(leaving, func(o *member) bool { return o != m && o.approved != nil && o.cluster.site == m.cluster.site }) {
-			within := func(s plan.Step) bool { return deleted[object.NamespaceRef(s.Ref.Namespace)] || deleted[object.CRDRef(s.Resource)] || (s.Entry.Shared && deleted[s.Ref]) }
+			within := func(s plan.Step) bool {
+				return deleted[object.NamespaceRef(s.Ref.Namespace)] || deleted[object.CRDRef(s.Resource)] || (s.Entry.Shared && deleted[s.Ref])
+			}
 			if (deleted[object.NamespaceRef(o.Namespace)] || slices.ContainsFunc(o.approved.Dropped, within)) && !slices.Contains(o.ancestors(), m) {
 				m.after = append(m.after, o)
 			}

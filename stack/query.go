@@ -6,9 +6,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/internal/engine"
-	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/parallel"
-	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/wait"
 )

@@ -11,6 +11,7 @@ import (
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/engine"
+	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/retry"

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"

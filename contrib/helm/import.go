@@ -55,10 +55,34 @@ func importRelease(ctx context.Context, client *davit.Client, key release.Key, o
 		return err
 	case len(stored) == 0 && known:
 		return nil // an earlier import removed them
-	case len(stored) == 0:
-		return errors.Wrap(release.ErrNotFound, "no Secret or ConfigMap of the namespace holds a record of it")
 	}
+	history, err := historyOf(ctx, key, stored)
+	if err != nil {
+		return err
+	}
+	if err := client.Import(ctx, history); err != nil || !o.removeRecords || client.DryRun() {
+		return err
+	}
+	return removeRecords(ctx, stored)
+}
 
+// History reads what [Import] would store, and changes nothing. The error matches [release.ErrNotFound] if Helm does not
+// have the release. It is for stack.WithImport.
+func History(ctx context.Context, client *davit.Client, key release.Key) (history []*release.Release, err error) {
+	if client == nil {
+		return nil, invalid(errors.New("the client is nil"))
+	}
+	stored, err := listRecords(ctx, client.Cluster().Typed().CoreV1(), key)
+	if err == nil {
+		history, err = historyOf(ctx, key, stored)
+	}
+	return history, errors.Wrapf(err, "read Helm release %s", key)
+}
+
+func historyOf(ctx context.Context, key release.Key, stored []storedRecord) ([]*release.Release, error) {
+	if len(stored) == 0 {
+		return nil, errors.Wrap(release.ErrNotFound, "no Secret or ConfigMap of the namespace holds a record of it")
+	}
 	history := make([]*release.Release, len(stored))
 	for i, s := range stored {
 		r, err := decodeRecord(s.text)
@@ -66,10 +90,10 @@ func importRelease(ctx context.Context, client *davit.Client, key release.Key, o
 			history[i], err = r.convert(ctx, key, s.meta)
 		}
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 		if err != nil {
-			return errors.Wrapf(invalid(err), "cannot read %s/%s (delete it to import the other revisions)", s.kind, s.meta.Name)
+			return nil, errors.Wrapf(invalid(err), "cannot read %s/%s (delete it to import the other revisions)", s.kind, s.meta.Name)
 		}
 	}
 	slices.SortFunc(history, func(a, b *release.Release) int { return cmp.Compare(a.Revision, b.Revision) })
@@ -81,10 +105,7 @@ func importRelease(ctx context.Context, client *davit.Client, key release.Key, o
 		}
 		replaced = replaced || rel.Status == release.StatusDeployed || rel.Status == release.StatusUninstalled
 	}
-	if err := client.Import(ctx, history); err != nil || !o.removeRecords || client.DryRun() {
-		return err
-	}
-	return removeRecords(ctx, stored)
+	return history, nil
 }
 
 // storedRecord is a Secret or ConfigMap that holds one revision.

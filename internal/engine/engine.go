@@ -67,7 +67,7 @@ func (e *Engine) Env(s *session.Session) plan.Env {
 	keeper, mayBeInside := e.Defaults.Storage.(server.Keeper)
 	env := plan.Env{API: e.API, Store: e.Releases(), RequireSameCluster: e.Defaults.RequireSameCluster}
 	env.RecordsOutside = !mayBeInside || !keeper.KeptIn(e.API.Cluster.Typed())
-	env.API.Mask = &s.Mask
+	env.API.Mask = s.Mask
 	return env
 }
 

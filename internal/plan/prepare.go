@@ -33,7 +33,7 @@ type Env struct {
 	Store record.Store[record.Release]
 	// RecordsOutside says that the store is not in the cluster. RequireSameCluster refuses records about another.
 	RecordsOutside, RequireSameCluster bool
-	Peers Peers
+	Peers                              Peers
 }
 
 // Target is what a run is to bring about.
