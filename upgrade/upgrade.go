@@ -44,6 +44,11 @@ func WithInstall(on bool) Option {
 	return opt.ForUpgrade{Func: func(s *opt.Settings) { s.Install = on }}
 }
 
+// WithMaxHistory is davit.WithMaxHistory for the releases of these upgrades alone.
+func WithMaxHistory(n int) Option {
+	return opt.ForUpgrade{Func: func(s *opt.Settings) { s.MaxHistory = n }}
+}
+
 // Upgrader upgrades releases. It is safe for concurrent use.
 type Upgrader struct {
 	client   *davit.Client
