@@ -82,12 +82,12 @@ func (o options) withDependencies(ctx context.Context, root *loaded, fsys fs.FS,
 	at := site{fsys: fsys}
 	if root.digest == "" {
 		at.dir = location
-		if err := checkLock(root.root, o.config); err != nil {
+		if err := o.checkLock(root.root); err != nil {
 			return nil, err
 		}
 	}
 	u := &updater{options: o, origin: cmp.Or(o.repository, location), slots: semaphore.NewWeighted(fetchedAtOnce)}
-	u.downloads = downloads{cache: oci.Cache(o.cacheDir), indexes: new(sync.Map)}
+	u.downloads = downloads{cache: oci.Cache(o.cacheDir), indexes: cmp.Or(o.downloads.indexes, new(sync.Map))}
 	files, err := u.complete(ctx, root.root, root.files, at)
 	if err != nil || u.count.Load() == 0 {
 		return root, err
@@ -204,7 +204,7 @@ func (u *updater) lacking(c *chart.Chart, at site) (needs []need, outdated map[*
 	for _, sub := range c.Dependencies() {
 		outdated[sub] = !used[sub] && slices.ContainsFunc(needs, func(n need) bool { return n.name == sub.Name() })
 	}
-	return needs, outdated, checkLock(c, u.config)
+	return needs, outdated, u.checkLock(c)
 }
 
 // fetch returns a dependency of the chart at parent, with files that are complete.
@@ -260,7 +260,7 @@ func (u *updater) read(ctx context.Context, n need, fsys fs.FS) (*loaded, error)
 
 // urlOf returns the URL that an alias stands for, and anything else as it is.
 func (u *updater) urlOf(repository string) string {
-	if entry, _ := u.config.find(repository); entry != nil {
+	if entry, _ := u.find(repository); entry != nil {
 		return entry.URL
 	}
 	return repository

@@ -16,7 +16,7 @@ func locked(c *chart.Chart) bool {
 }
 
 // checkLock refuses a lock that was written for other dependencies than c has. It goes by the lock's digest, as Helm does.
-func checkLock(c *chart.Chart, config Config) error {
+func (o options) checkLock(c *chart.Chart) error {
 	if c.Lock == nil || len(c.Metadata.Dependencies) == 0 {
 		return nil
 	}
@@ -35,7 +35,7 @@ func checkLock(c *chart.Chart, config Config) error {
 		if _, isAlias := aliasOf(dep.Repository); !isAlias {
 			continue
 		}
-		entry, err := config.find(dep.Repository)
+		entry, err := o.find(dep.Repository)
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ type options struct {
 	limits *isolate.Limits
 
 	config           Config
+	repositories     []Repository
 	dependencyUpdate bool
 	cacheDir         string
 	downloads        downloads

@@ -23,7 +23,11 @@ const (
 // DetectOCI reports whether the oci:// location holds a chart, rather than another kind of artifact such as
 // a Timoni module. It goes by the media type and downloads no content. Pass the options that [Chart] will get.
 func DetectOCI(ctx context.Context, location string, opts ...Option) (bool, error) {
-	o := collect(opts)
+	o, closeIdle, err := collect(opts).forRegistry(location)
+	if err != nil {
+		return false, err
+	}
+	defer closeIdle()
 	repo, err := oci.Open(location, o.access)
 	if err != nil {
 		return false, errors.Wrap(invalid(err), hide.Login(location))
@@ -42,6 +46,11 @@ func DetectOCI(ctx context.Context, location string, opts ...Option) (bool, erro
 }
 
 func fromRegistry(ctx context.Context, location string, o options) (*loaded, error) {
+	o, closeIdle, err := o.forRegistry(location)
+	if err != nil {
+		return nil, err
+	}
+	defer closeIdle()
 	repo, err := oci.Open(location, o.access)
 	if err != nil {
 		return nil, invalid(err)

@@ -33,6 +33,9 @@ func fromConfigured(ctx context.Context, name string, o options) (*loaded, error
 		return nil, err
 	}
 	defer closeIdle()
+	if strings.HasPrefix(o.repository, oci.Scheme) {
+		return fromRegistry(ctx, strings.TrimSuffix(o.repository, "/")+"/"+name, o)
+	}
 	return fromRepository(ctx, name, o)
 }
 
