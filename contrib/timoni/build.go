@@ -40,6 +40,7 @@ const cueStack = 128 << 20
 func init() {
 	building().Serve()
 	parsing().Serve()
+	bundling().Serve()
 }
 
 type parent = child.Parent[child.Nothing, child.Nothing]

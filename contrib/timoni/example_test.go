@@ -32,3 +32,16 @@ func ExampleModule() {
 	// app Deployment web
 	// replicas: 6
 }
+
+func ExampleLoadBundle() {
+	s, err := timoni.LoadBundle(context.Background(), []string{"testdata/bundle/bundle.cue"}, timoni.WithVariables([]string{"REPLICAS=3"}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, r := range s.Releases {
+		fmt.Println(r.Namespace, r.Name, r.Needs, r.Values)
+	}
+	// Output:
+	// shop web [] map[replicas:3]
+	// shop admin [shop/web] map[]
+}

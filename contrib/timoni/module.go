@@ -1,7 +1,8 @@
 // Package timoni deploys Timoni modules with davit. It builds them with CUE's own library, from a folder or
 // an OCI registry, and needs neither the timoni nor the cue command.
 //
-// A module's apply sets become stages, and its action.timoni.sh annotations are honoured.
+// A module's apply sets become stages, and its action.timoni.sh annotations are honoured. [LoadBundle] reads a
+// bundle as a stack.
 package timoni
 
 import (

@@ -19,6 +19,8 @@ type options struct {
 	cosign *cosign.Policy
 	// limits is nil for evaluating in this process.
 	limits *isolate.Limits
+	// variables are for a bundle.
+	variables []string
 }
 
 func collect(opts []Option) options {

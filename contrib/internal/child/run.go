@@ -106,7 +106,7 @@ func (j Job[In, Out, Q, A]) Run(ctx context.Context, limits *isolate.Limits, in 
 
 // register names the types that values hold, beside the basic ones.
 func register() {
-	for _, value := range []any{manifest.Values{}, []any{}, manifest.Int(0), manifest.Float(0)} {
+	for _, value := range []any{manifest.Values{}, []any{}, manifest.Int(0), manifest.Float(0), manifest.Secret{}} {
 		gob.Register(value)
 	}
 }
