@@ -91,13 +91,12 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 	if first := slices.Index(inputs, stream); first >= 0 && slices.Contains(inputs[first+1:], stream) {
 		return nil, nil, errStdinTwice
 	}
-	if err := cmp.Or(f.checkLimits(), f.checkHelmFlags()); err != nil {
+	if err := cmp.Or(f.checkLimits(), f.checkHelmFlags(), f.prepareAccess(s)); err != nil {
 		return nil, nil, err
 	}
-	if err := f.prepareAccess(s); err != nil {
-		return nil, nil, err
-	}
-	kind, err := f.detect(s, location)
+	ctx, cancel := s.bounded()
+	defer cancel()
+	kind, err := f.detect(ctx, s, location)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -107,15 +106,20 @@ func (f *sourceFlags) load(s *session, location string) (manifest.Source, manife
 	if err := f.prepareVerify(s, kind, f.caFile); err != nil {
 		return nil, nil, err
 	}
-	src := f.source(s, kind, location)
-	if len(s.transformers) > 0 {
-		src = manifest.Transform(src, s.transformers...)
-	}
-	if src, err = f.mirrored(src); err != nil {
+	src, err := f.transformed(s, f.source(s, kind, location))
+	if err != nil {
 		return nil, nil, err
 	}
 	values, err := f.values(s, kind)
 	return src, values, err
+}
+
+// transformed returns src with the program's changes, and then the user's.
+func (f *sourceFlags) transformed(s *session, src manifest.Source) (manifest.Source, error) {
+	if len(s.transformers) > 0 {
+		src = manifest.Transform(src, s.transformers...)
+	}
+	return f.mirrored(src)
 }
 
 func (f *sourceFlags) prepareAccess(s *session) error {
@@ -144,7 +148,7 @@ func (f *sourceFlags) prepareAccess(s *session) error {
 	return nil
 }
 
-func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
+func (f *sourceFlags) detect(ctx context.Context, s *session, location string) (sourceKind, error) {
 	switch {
 	case s.sources[location] != nil:
 		return kindBuiltIn, nil
@@ -153,9 +157,7 @@ func (f *sourceFlags) detect(s *session, location string) (sourceKind, error) {
 	case f.repo == "" && readOnce(location):
 		return f.readPipe(s, location)
 	case strings.HasPrefix(location, "oci://"):
-		ctx, cancel := s.bounded()
-		defer cancel()
-		isChart, err := helm.DetectOCI(ctx, location, f.chartOptions()...)
+		isChart, err := helm.DetectOCI(ctx, location, append(f.chartOptions(), f.forChart...)...)
 		if isChart {
 			return kindChart, err
 		}

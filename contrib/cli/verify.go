@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"cmp"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/pkg/errors"
@@ -11,6 +8,7 @@ import (
 
 	"github.com/davit/davit/contrib/cosign"
 	"github.com/davit/davit/contrib/helm"
+	"github.com/davit/davit/contrib/internal/program"
 	"github.com/davit/davit/contrib/timoni"
 )
 
@@ -46,7 +44,7 @@ func (f *verifyFlags) prepareVerify(s *session, kind sourceKind, caFile string) 
 	}
 	if f.verify {
 		if !s.given("keyring") {
-			f.keyring = defaultKeyring()
+			f.keyring = program.GnuPGKeyring()
 		}
 		f.forChart = append(f.forChart, helm.WithKeyring(f.keyring))
 	}
@@ -55,14 +53,4 @@ func (f *verifyFlags) prepareVerify(s *session, kind sourceKind, caFile string) 
 		f.forChart, f.forModule = append(f.forChart, helm.WithCosign(f.policy)), append(f.forModule, timoni.WithCosign(f.policy))
 	}
 	return nil
-}
-
-// defaultKeyring is GnuPG's, in its older format if that is there.
-func defaultKeyring() string {
-	home, _ := os.UserHomeDir() // without one the path is not found, which is reported
-	dir := cmp.Or(os.Getenv("GNUPGHOME"), filepath.Join(cmp.Or(home, string(filepath.Separator)), ".gnupg"))
-	if _, err := os.Stat(filepath.Join(dir, "pubring.gpg")); err == nil {
-		return filepath.Join(dir, "pubring.gpg")
-	}
-	return filepath.Join(dir, "pubring.kbx")
 }

@@ -39,7 +39,7 @@ func packages() map[string]string {
 		all[path.Base(p)] = p
 	}
 	for _, p := range strings.Fields(`. backup davittest install install/operator kube manifest planfile release rollback storage storage/storagetest upgrade wait
-		contrib/cli contrib/compose contrib/cosign contrib/helm contrib/isolate contrib/kustomize contrib/mirror contrib/postgres contrib/progress contrib/s3 contrib/sops contrib/timoni`) {
+		contrib/cli contrib/compose contrib/cosign contrib/helm contrib/helmfile contrib/isolate contrib/kustomize contrib/mirror contrib/postgres contrib/progress contrib/s3 contrib/sops contrib/timoni`) {
 		all[path.Base(path.Join(module, p))] = path.Join(module, p)
 	}
 	return all

@@ -71,6 +71,21 @@ func Helm() Spec {
 	}
 }
 
+// Helmfile is helmfile 1.5, which needs Helm.
+func Helmfile() Spec {
+	const version = "1.5.2"
+	return Spec{
+		Name:     "helmfile-" + version,
+		Programs: []string{"helmfile"},
+		Conda:    []string{"helmfile=" + version, "kubernetes-helm=" + helmVersion},
+		Downloads: func(goos, goarch string) []Download {
+			prefix := fmt.Sprintf("https://github.com/helmfile/helmfile/releases/download/v%s/helmfile_%[1]s_", version)
+			return []Download{{URL: prefix + goos + "_" + goarch + ".tar.gz", ChecksumURL: prefix + "checksums.txt"}}
+		},
+		Fix: getMicromamba + ", or allow downloads from github.com.",
+	}
+}
+
 func kubeDownload(version, goos, goarch, program string) Download {
 	url := fmt.Sprintf("https://dl.k8s.io/release/v%s/bin/%s/%s/%s", version, goos, goarch, program)
 	return Download{URL: url, ChecksumURL: url + ".sha256"}

@@ -1,0 +1,2 @@
+fromChart: kept
+removable: here
