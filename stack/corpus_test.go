@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/internal/testcluster"
@@ -33,7 +34,7 @@ func TestCorpusAsOneStack(t *testing.T) {
 		return want
 	}
 	var checkers []*corpus.Checker
-	for _, app := range apps {
+	for _, app := range apps[:len(apps)-1] { // the last is the adapter, which is checked by its drift
 		checkers = append(checkers, corpus.NewChecker(t, w.cluster, app))
 	}
 	check := func(stage corpus.Stage) {
@@ -45,14 +46,16 @@ func TestCorpusAsOneStack(t *testing.T) {
 	check(corpus.Installed)
 	// The newer adapter has objects that kube-prometheus has too, so it leaves the stack, and the rollback brings it back.
 	assert.ErrorContains(t, w.refuses(version(true), davit.WithRecreate(true)), "release monitoring/kube-prometheus has it too")
-	newer, all := of(version(true).Releases[:len(apps)-1]...), checkers
+	newer := of(version(true).Releases[:len(apps)-1]...)
 	w.must(w.apply(newer, davit.WithRecreate(true)))
-	checkers = all[:len(apps)-1]
 	check(corpus.Upgraded)
 	w.rests(newer)
-	checkers = all
 	w.must(w.rollback(rollback.Previous, davit.WithRecreate(true)))
 	check(corpus.RolledBack)
+	drift, err := stack.New(w.client).Drift(t.Context(), w.key)
+	require.NoError(t, err)
+	assert.True(t, drift.Empty())
+	assert.Len(t, drift.Releases, len(apps))
 	w.must(w.uninstall())
 	check(corpus.Uninstalled)
 	assert.Empty(t, w.records())

@@ -103,7 +103,7 @@ func New(opts ...Option) *cobra.Command {
 		a.installCommand(), a.upgradeCommand(), a.planCommand(), a.rollbackCommand(), a.uninstallCommand(), a.templateCommand(), a.imagesCommand(),
 		a.applyCommand(), a.purgeCommand(),
 		a.listCommand(), a.statusCommand(), a.historyCommand(), a.driftCommand(), a.getCommand(),
-		a.waitCommand(), a.undoCommand(), a.importCommand(), a.backupCommand(), a.copyCommand(), a.repairCommand(), a.versionCommand(),
+		a.waitCommand(), a.undoCommand(), a.importCommand(), a.stackCommand(), a.backupCommand(), a.copyCommand(), a.repairCommand(), a.versionCommand(),
 	)
 	a.addGlobalFlags(root)
 	return root

@@ -219,7 +219,11 @@ func (f *runFlags) forDeploy() *runFlags {
 	bind(f, set.Bool, "no-downgrade", false, davit.WithNoDowngrade, "refuse a source whose version is lower than the installed one")
 	bind(f, set.StringSlice, "required-version", nil, func(v []string) davit.DeployOption { return davit.WithRequiredVersions(v...) },
 		"refuse to skip these `versions` of the source; 2.1 stands for any 2.1.x")
-	labels := set.StringToStringP("labels", "l", nil, "`KEY=VALUE` pairs that list --selector finds the release by")
+	short := "l"
+	if set.ShorthandLookup(short) != nil { // a stack has it for its selector, as helmfile does
+		short = ""
+	}
+	labels := set.StringToStringP("labels", short, nil, "`KEY=VALUE` pairs that list --selector finds the release by")
 	f.makers["labels"] = func() davit.DeployOption { return davit.WithLabels(*labels) }
 	return f
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
+	"github.com/davit/davit/stack"
 	"github.com/davit/davit/storage"
 	"github.com/davit/davit/wait"
 )
@@ -74,6 +75,8 @@ func explain(cmd *cobra.Command, err error) error {
 	}{
 		{is(release.ErrOwnership) && says("Helm release"), "adopt", sibling(cmd, "import helm NAME", "takes over a Helm release with its history")},
 		{is(release.ErrOwnership) && says("adoption of unowned"), "adopt", "--adopt takes over objects that no release holds"},
+		{is(release.ErrOwnership) && says("outside the stack"), "adopt", "--adopt takes it into the stack, and --adopt=all also from another owner"},
+		{is(stack.ErrTargetChanged) || is(release.ErrDamaged) && says("confirm its target"), "confirm-target", "--confirm-target goes on all the same"},
 		{is(release.ErrOwnership) && says("adoption of all"), "adopt", "--adopt=all takes objects from other releases"},
 		{is(release.ErrOwnership) && says("overwrite the owner"), "owner", "--owner names the owner to run as, and --overwrite-owner takes the release from it"},
 		{is(release.ErrImmutable) && says("must be asked for"), "force", "--force deletes and creates such objects"},

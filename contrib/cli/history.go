@@ -25,10 +25,7 @@ func (a *app) historyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if *most > 0 && *most < uint(len(history)) {
-			history = history[uint(len(history))-*most:]
-		}
-		s.out.history(history)
+		s.out.history(newestOf(history, *most))
 		return nil
 	})
 }
@@ -45,11 +42,22 @@ func (s *session) showHistory(client *davit.Client, key release.Key) error {
 func (p *printer) history(history []release.Summary) {
 	show(p, history, func() {
 		table(p, "REVISION UPDATED STATUS OPERATION SOURCE DESCRIPTION", history, func(rev release.Summary) []string {
-			text := description(rev)
-			if rev.Error != "" {
-				text += " (" + terminal.Shorten(oneLine(rev.Error), maxErrorRunes) + ")"
-			}
-			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), text}
+			return []string{strconv.Itoa(rev.Revision), timestamp(updated(rev)), string(rev.Status), string(rev.Operation), sourceOf(rev), remark(rev)}
 		})
 	})
+}
+
+// newestOf returns the last of a history, or all if most is 0.
+func newestOf[T any](history []T, most uint) []T {
+	if most > 0 && most < uint(len(history)) {
+		return history[uint(len(history))-most:]
+	}
+	return history
+}
+
+func remark(rev release.Summary) string {
+	if rev.Error == "" {
+		return description(rev)
+	}
+	return description(rev) + " (" + terminal.Shorten(oneLine(rev.Error), maxErrorRunes) + ")"
 }

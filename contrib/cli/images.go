@@ -18,7 +18,7 @@ func (a *app) imagesCommand() *cobra.Command {
 		Long: `Render SOURCE with the values, and print each of its images on a line: those of pods
 and hooks, and those in the image fields of custom resources.`,
 	}
-	flags := newOfflineFlags(cmd)
+	flags := newOfflineFlags(cmd, newSourceFlags(cmd))
 	return a.onSource(cmd, func(s *session, name, location string) error {
 		bundle, err := flags.render(s, name, location)
 		if err != nil {

@@ -37,15 +37,22 @@ func problemOf(err error) problem {
 	return problem{Error: redact(err.Error()), Unready: unready(err)}
 }
 
+func outcomeOf(res *release.Result, err error) outcome {
+	o := outcome{problem: problemOf(err)}
+	if res != nil {
+		if o.Plan, o.Changed = res.Plan, res.Changed; res.Release.Revision > 0 {
+			o.Release = res.Release
+		}
+	}
+	return o
+}
+
 // report prints the result of a run, if there is one, and returns the run's error.
 func (s *session) report(key release.Key, f *runFlags, res *release.Result, err error) error {
 	if res == nil {
 		return err
 	}
-	o := outcome{Plan: res.Plan, Changed: res.Changed, problem: problemOf(err)}
-	if res.Release.Revision > 0 {
-		o.Release = res.Release
-	}
+	o := outcomeOf(res, err)
 	if err == nil && !f.dryRun {
 		o.Leftovers, o.Purge = res.Leftovers, s.purgeLine(key, res.Leftovers)
 	}

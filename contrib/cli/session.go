@@ -41,10 +41,14 @@ func (a *app) newSession(cmd *cobra.Command, stderr io.Writer) *session {
 	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: terminal.PaletteFor(cmd.OutOrStdout()), before: s.progress.Stop}
 	full, _ := cmd.Flags().GetBool("diff")
 	s.out.full = full || cmd.CalledAs() == "diff"
+	s.loader = a.kubeconfig()
+	return s
+}
+
+func (a *app) kubeconfig() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.WarnIfAllMissing = a.flags.kubeconfig, false
-	s.loader = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.flags.context})
-	return s
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.flags.context})
 }
 
 func (s *session) close() {

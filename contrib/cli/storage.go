@@ -40,6 +40,10 @@ func (p place) inSecrets() bool {
 	return p.location == "" || p.location == "secrets" || p.location == "secret"
 }
 
+func (p place) inCluster() bool {
+	return p.inSecrets() || p.location == "configmaps" || p.location == "configmap"
+}
+
 func (s *session) warnIfExposed(what string, p place) {
 	if !p.inSecrets() && len(p.keyFiles) == 0 {
 		s.progress.warn(what + " hold Secrets, and are stored outside Secrets without encryption: give " + p.keyFlag)
@@ -68,7 +72,7 @@ func (s *session) openDriver(p place) (storage.Driver, error) {
 	switch scheme, _, _ := strings.Cut(p.location, "://"); {
 	case p.location == "" && s.storage != nil:
 		return s.storage, nil
-	case p.inSecrets(), p.location == "configmaps", p.location == "configmap":
+	case p.inCluster():
 		cluster, err := s.connect()
 		if err != nil {
 			return nil, err

@@ -22,21 +22,28 @@ func (a *app) uninstallCommand() *cobra.Command {
 CRDs, namespaces, volumes and claims are kept without --allow-data-loss, and objects with
 a keep mark always. A release that is not installed is no failure.`,
 	}
-	flags, set := newRunFlags(cmd).forRun(), cmd.Flags()
+	flags, removal := newRunFlags(cmd).forRun(), newRemovalFlags(cmd)
+	return a.onRelease(cmd, func(s *session, name string) error {
+		client, key, err := s.open(name)
+		if err != nil {
+			return err
+		}
+		res, err := install.New(client).Uninstall(s.ctx, key, append(only[install.UninstallOption](s.options(flags)), removal()...)...)
+		return s.report(key, flags, res, err)
+	})
+}
+
+// newRemovalFlags adds the flags that only an uninstall has, and returns what gives their options.
+func newRemovalFlags(cmd *cobra.Command) func() []install.UninstallOption {
+	set := cmd.Flags()
 	keepHistory := set.Bool("keep-history", false, "keep the revisions, so that a rollback can bring the release back")
 	keepObjects := set.Bool("keep-objects", false, "only forget the release: delete no object, and run no hook")
 	set.Bool("ignore-not-found", true, "take a release that is not installed for uninstalled")
 	set.Lookup("ignore-not-found").Hidden = true
 	cascade := "background"
 	addChoice(cmd, set, &cascade, "cascade", "", "`how` to delete what the objects own, such as pods", "background", "foreground", "orphan")
-	return a.onRelease(cmd, func(s *session, name string) error {
-		client, key, err := s.open(name)
-		if err != nil {
-			return err
-		}
-		opts := append(only[install.UninstallOption](s.options(flags)), install.WithKeepHistory(*keepHistory), install.WithKeepObjects(*keepObjects),
-			install.WithPropagation(metav1.DeletionPropagation(capitalised(cascade))))
-		res, err := install.New(client).Uninstall(s.ctx, key, opts...)
-		return s.report(key, flags, res, err)
-	})
+	return func() []install.UninstallOption {
+		return []install.UninstallOption{install.WithKeepHistory(*keepHistory), install.WithKeepObjects(*keepObjects),
+			install.WithPropagation(metav1.DeletionPropagation(capitalised(cascade)))}
+	}
 }

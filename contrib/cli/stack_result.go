@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/pkg/errors"
+
+	"github.com/davit/davit/release"
+	"github.com/davit/davit/stack"
+)
+
+// stackOutcome is the result of a stack's run in JSON and YAML.
+type stackOutcome struct {
+	Stack    stack.Revision  `json:"stack,omitzero"`
+	Plan     *stack.Plan     `json:"plan"`
+	Releases []memberOutcome `json:"releases"`
+	Changed  bool            `json:"changed"`
+	problem
+}
+
+type memberOutcome struct {
+	stack.ID
+	outcome
+}
+
+// reportStack prints the result of a stack's run, if there is one, and returns the run's error.
+func (s *session) reportStack(f *runFlags, res *stack.Result, err error) error {
+	if res == nil {
+		return err
+	}
+	o := stackOutcome{Stack: res.Stack, Plan: res.Plan, Releases: []memberOutcome{}, Changed: res.Changed, problem: problemOf(err)}
+	for _, r := range res.Releases {
+		o.Releases = append(o.Releases, memberOutcome{r.ID, outcomeOf(r.Result, r.Err)})
+	}
+	show(s.out, o, func() {
+		if f.dryRun {
+			s.out.stackPlan(res.Plan, err)
+			return
+		}
+		if f.diff {
+			s.out.stackDiff(res.Plan)
+		}
+		s.out.stackRun(res, err)
+	})
+	return err
+}
+
+func (p *printer) stackPlan(plan *stack.Plan, refusal error) {
+	if p.stackDiff(plan); refusal == nil {
+		p.field("DIGEST", plan.Digest)
+	}
+}
+
+func (p *printer) stackDiff(plan *stack.Plan) {
+	for _, warning := range plan.Warnings {
+		p.line("! %s", oneLine(warning))
+	}
+	for _, r := range plan.Releases {
+		if r.Plan == nil {
+			p.field("RELEASE", r.ID.String()+" (not planned)")
+		} else if r.Plan.Empty() || r.Plan.Operation == "" {
+			p.field("RELEASE", r.ID.String())
+		} else {
+			p.field("RELEASE", fmt.Sprintf("%s (%s)", r.ID, r.Plan.Operation))
+		}
+		if p.field("! it is rendered again in its turn", r.RenderedAgain); r.Plan != nil {
+			p.diff(r.Plan)
+		}
+	}
+}
+
+func (p *printer) stackSummary(rev stack.Revision) {
+	p.summary(rev.Summary)
+	p.field("ENVIRONMENT", rev.Environment)
+}
+
+func (p *printer) stackRun(res *stack.Result, err error) {
+	var undone *release.RollbackError
+	switch {
+	case res.Plan.Operation == release.OperationUninstall && err == nil && !res.Changed:
+		p.line("the stack is not installed")
+		return
+	case res.Plan.Operation == release.OperationUninstall && err == nil:
+		p.line("stack %q uninstalled", res.Stack.Name)
+	default:
+		p.stackSummary(res.Stack)
+	}
+	// What an undone run did to each release would only mislead.
+	if !res.Changed {
+		p.field("CHANGES", "none")
+		return
+	} else if errors.As(err, &undone) && res.Plan.Operation == stack.OperationApply && res.Stack.Operation == release.OperationRollback {
+		return
+	}
+	p.raw("\n")
+	table(p, "RELEASE REVISION STATUS CHANGES", res.Releases, func(r stack.ReleaseResult) []string {
+		switch {
+		case r.Result == nil || (r.Err != nil && !r.Result.Changed):
+			return []string{r.ID.String(), "", "failed", "none"}
+		case !r.Result.Changed:
+			return []string{r.ID.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), "none"}
+		}
+		return []string{r.ID.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), r.Result.Plan.String()}
+	})
+	for _, r := range res.Releases {
+		if r.Err != nil || !r.Result.Changed {
+			continue
+		}
+		for _, c := range r.Result.Plan.Changes {
+			if c.Action == release.ActionKeep {
+				p.field("KEPT", fmt.Sprintf("%s of %s (%s)", c.Ref, r.ID, c.Reason))
+			}
+		}
+		if r.Result.Notes != "" && err == nil {
+			p.line("NOTES OF %s:\n%s", r.ID, r.Result.Notes)
+		}
+	}
+}
