@@ -188,6 +188,7 @@ linters:
         upgrade:
           files: ["${base-path}/upgrade/*.go", "!$test"]
           deny:
+            - pkg: github.com/davit/davit/stack
             - pkg: github.com/davit/davit/examples
         public-api-only:
           files: ["${base-path}/examples/**", "${base-path}/contrib/**", "${base-path}/bench/**"]

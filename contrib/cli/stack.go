@@ -56,7 +56,7 @@ It takes no lock and changes nothing. It takes the flags of apply, and that appl
 	}
 	flags := newStackFlags(cmd)
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
-	cmd.Flags().Lookup("dry-run").Hidden, cmd.Flags().Lookup("diff").Hidden = true, true
+	cmd.Flags().Lookup("dry-run").Hidden = true
 	return a.onStackFiles(cmd, func(s *session, name string, files []string) error {
 		flags.run.dryRun = true
 		res, err := flags.apply(s, name, files, davit.WithDryRun(true))

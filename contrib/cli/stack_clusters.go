@@ -50,9 +50,7 @@ func (s *session) clientFor(context string, shared storage.Driver, opts []davit.
 	if s.config != nil {
 		return nil, errors.New("this program works on one cluster, and knows no contexts")
 	}
-	a := *s.app
-	a.flags.context, a.flags.namespace = context, ""
-	other := &session{app: &a, cmd: s.cmd, ctx: s.ctx, progress: s.progress, loader: a.kubeconfig()}
+	other := s.inContext(context)
 	if _, err := other.currentNamespace(); err != nil { // it knows whether there is such a context
 		return nil, err
 	}
@@ -62,4 +60,14 @@ func (s *session) clientFor(context string, shared storage.Driver, opts []davit.
 		}
 	}
 	return other.newClient(shared, opts...)
+}
+
+// inContext returns the session as it would be with that --context, and without --namespace. For "" it is the same.
+func (s *session) inContext(context string) *session {
+	if context == "" {
+		return s
+	}
+	a := *s.app
+	a.flags.context, a.flags.namespace = context, ""
+	return &session{app: &a, cmd: s.cmd, ctx: s.ctx, progress: s.progress, loader: a.kubeconfig()}
 }

@@ -99,6 +99,7 @@ It takes no lock and changes nothing. It exits with 2 if there is drift.`,
 			return err
 		}
 		show(s.out, plan, func() {
+			s.out.full = true
 			if s.out.stackDiff(plan); err == nil && plan.Empty() {
 				s.out.line("no drift")
 			}

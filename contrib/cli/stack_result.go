@@ -2,7 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/pkg/errors"
 
@@ -31,7 +33,11 @@ func (s *session) reportStack(f *runFlags, res *stack.Result, err error) error {
 	}
 	o := stackOutcome{Stack: res.Stack, Plan: res.Plan, Releases: []memberOutcome{}, Changed: res.Changed, problem: problemOf(err)}
 	for _, r := range res.Releases {
-		o.Releases = append(o.Releases, memberOutcome{r.ID, outcomeOf(r.Result, r.Err)})
+		member := memberOutcome{r.ID, outcomeOf(r.Result, r.Err)}
+		if r.Err == nil {
+			member.Leftovers, member.Purge = r.Result.Leftovers, s.inContext(r.Cluster).purgeLine(r.Key(), r.Result.Leftovers)
+		}
+		o.Releases = append(o.Releases, member)
 	}
 	show(s.out, o, func() {
 		if f.dryRun {
@@ -42,6 +48,10 @@ func (s *session) reportStack(f *runFlags, res *stack.Result, err error) error {
 			s.out.stackDiff(res.Plan)
 		}
 		s.out.stackRun(res, err)
+		purges := slices.DeleteFunc(each(o.Releases, func(m memberOutcome) string { return m.Purge }), func(line string) bool { return line == "" })
+		if len(purges) > 0 && (err == nil || res.Plan.Operation == release.OperationUninstall) {
+			s.out.line("To delete what is kept, with its data:\n  %s", strings.Join(purges, "\n  "))
+		}
 	})
 	return err
 }
@@ -65,7 +75,7 @@ func (p *printer) stackDiff(plan *stack.Plan) {
 			p.field("RELEASE", fmt.Sprintf("%s (%s)", r.ID, r.Plan.Operation))
 		}
 		if p.field("! it is rendered again in its turn", r.RenderedAgain); r.Plan != nil {
-			p.diff(r.Plan)
+			p.preview(r.Plan)
 		}
 	}
 }
@@ -107,12 +117,7 @@ func (p *printer) stackRun(res *stack.Result, err error) {
 		if r.Err != nil || !r.Result.Changed {
 			continue
 		}
-		for _, c := range r.Result.Plan.Changes {
-			if c.Action == release.ActionKeep {
-				p.field("KEPT", fmt.Sprintf("%s of %s (%s)", c.Ref, r.ID, c.Reason))
-			}
-		}
-		if r.Result.Notes != "" && err == nil {
+		if p.kept(slices.Concat(r.Result.Plan.Changes, r.Result.Leftovers)); r.Result.Notes != "" && err == nil {
 			p.line("NOTES OF %s:\n%s", r.ID, r.Result.Notes)
 		}
 	}

@@ -20,7 +20,7 @@ type Rules struct {
 	opt.Planning
 	// Purged are the objects that the caller has named for deletion, whatever marks they have.
 	Purged map[types.UID]bool
-	Peers Peers
+	Peers  Peers
 }
 
 // NewRules returns the rules for a run of the release with that head.
