@@ -90,8 +90,8 @@ func TestStackOverTwoContexts(t *testing.T) {
 	version := func(context, canary string) string {
 		return u.product(fmt.Sprintf(`
 releases:
-- {name: canary, chart: ./canary}
-- {name: web, chart: ./web, kubeContext: %s, needs: [%s/%s/canary]}
+- {name: canary, chart: ./canary, kubeContext: %[2]s, namespace: %[3]s}
+- {name: web, chart: ./web, kubeContext: %[1]s, needs: [%[2]s/%[3]s/canary]}
 `, context, config.CurrentContext, u.namespace), map[string]string{"canary": canary, "web": configMap("web", "1")})
 	}
 
