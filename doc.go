@@ -22,12 +22,12 @@
 // after a crash it finishes the job, and when there is nothing to do it writes nothing.
 //
 // The client itself answers questions: [Client.List], [Client.History], [Client.Get], [Client.Status] and
-// [Client.Drift].
+// [Client.Drift]. [Client.Test] runs a release's tests.
 //
 // # Options
 //
 // The options that several verbs share are declared here, and their types say which verbs take them, so a wrong
-// one does not compile: [ClientOption], [Option], [ApplyOption] and [DeployOption]. A call's options override its
+// one does not compile: [ClientOption], [Option], [ApplyOption], [DeployOption] and [TestOption]. A call's options override its
 // constructor's, which override the client's. To gather options of several types,
 // use a slice of the verb's own, such as []upgrade.Option.
 //

@@ -11,7 +11,7 @@ import (
 )
 
 // Masked returns a copy of a revision for display: each [manifest.Secret] among its values is "***", there and in the
-// notes, objects and hooks. The other data of its Secrets stays.
+// notes, objects, hooks and tests. The other data of its Secrets stays.
 func Masked(rel *release.Release) *release.Release {
 	if rel == nil {
 		return nil
@@ -25,7 +25,7 @@ func Masked(rel *release.Release) *release.Release {
 	}
 	out := *rel
 	out.Generated = nil // it quotes the text around each value
-	out.Notes, out.Stages, out.Hooks = m.Marked(rel.Notes), slices.Clone(rel.Stages), slices.Clone(rel.Hooks)
+	out.Notes, out.Stages, out.Hooks, out.Tests = m.Marked(rel.Notes), slices.Clone(rel.Stages), slices.Clone(rel.Hooks), slices.Clone(rel.Tests)
 	if rel.Values != nil {
 		out.Values = m.MarkedValue(rel.Values).(manifest.Values)
 	}
@@ -35,8 +35,10 @@ func Masked(rel *release.Release) *release.Release {
 			hide(&out.Stages[i].Objects[j])
 		}
 	}
-	for i := range out.Hooks {
-		hide(&out.Hooks[i].Object)
+	for _, hooks := range [][]manifest.Hook{out.Hooks, out.Tests} {
+		for i := range hooks {
+			hide(&hooks[i].Object)
+		}
 	}
 	return &out
 }

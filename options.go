@@ -27,6 +27,7 @@ type Option interface {
 	opt.Backup
 	opt.Save
 	opt.Restore
+	opt.Test
 	ApplyOption
 }
 

@@ -16,6 +16,8 @@ type Bundle struct {
 	Stages []Stage
 	// Hooks of equal weight run in this order.
 	Hooks []Hook
+	// Tests are hooks of the phase Test, which run only when they are asked for.
+	Tests []Hook
 	// Notes are for the person who installs the release.
 	Notes string
 	// Values are the user's over the source's defaults. Nil means that the source takes no values;
@@ -124,6 +126,17 @@ type Hook struct {
 	SelfContained bool `json:"selfContained,omitempty"`
 }
 
+// apart returns a hook that an annotation has marked as what it is without the phase Test, and as a test. Either has
+// no phase if the hook is not that.
+func (h Hook) apart() (hook, test Hook) {
+	hook, test = h, h
+	hook.Phases, test.Phases = slices.DeleteFunc(slices.Clone(h.Phases), func(p Phase) bool { return p == Test }), nil
+	if len(hook.Phases) < len(h.Phases) {
+		test.Phases = []Phase{Test}
+	}
+	return hook, test
+}
+
 // Phase is a point in a run at which hooks run.
 type Phase string
 
@@ -138,6 +151,9 @@ const (
 	PreUninstall  Phase = "pre-uninstall"
 	PostUninstall Phase = "post-uninstall"
 )
+
+// Test is the phase of a bundle's Tests, and of no hook in its Hooks.
+const Test Phase = "test"
 
 // DeletePolicy says when a hook's object is removed.
 type DeletePolicy string

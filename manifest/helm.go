@@ -19,25 +19,35 @@ const (
 )
 
 // NewBundle makes a bundle of one stage from objects that were read, as by Parse. They may be a chart's output:
-// those that helm.sh/hook marks become the bundle's hooks, and a chart's tests are left out with a warning.
+// those that helm.sh/hook marks become the bundle's hooks and tests.
 // An object stays as it is if it has AnnotationHook too, or names a hook that Helm does not have.
 func NewBundle(objects []Object, warnings ...string) *Bundle {
 	b := &Bundle{Stages: []Stage{{Objects: make([]Object, 0, len(objects))}}, Warnings: slices.Clone(warnings)}
+	var all []Hook
 	for _, obj := range objects {
 		switch hook, marked := helmHookOf(obj); {
 		case !marked:
 			b.Stages[0].Objects = append(b.Stages[0].Objects, obj)
 		case len(hook.Phases) == 0:
-			b.Warnings = append(b.Warnings, fmt.Sprintf("%s: %s is a chart's test, and is left out", obj.Origin, describe(obj)))
+			b.Warnings = append(b.Warnings, fmt.Sprintf("%s: %s is left out: Helm no longer runs a test-failure hook", obj.Origin, describe(obj)))
 		default:
-			b.Hooks = append(b.Hooks, hook)
+			all = append(all, hook)
 		}
 	}
 	// Helm's order is by weight and name, but it creates the items of a List together, so that a Job finds its
 	// ConfigMap whatever their names. Here they are apart, so what pods use goes first.
-	slices.SortStableFunc(b.Hooks, func(x, y Hook) int {
+	slices.SortStableFunc(all, func(x, y Hook) int {
 		return cmp.Or(cmp.Compare(x.Weight, y.Weight), cmp.Compare(hookRank(x), hookRank(y)), cmp.Compare(x.Object.GetName(), y.Object.GetName()))
 	})
+	for _, marked := range all {
+		hook, test := marked.apart()
+		if len(hook.Phases) > 0 {
+			b.Hooks = append(b.Hooks, hook)
+		}
+		if len(test.Phases) > 0 {
+			b.Tests = append(b.Tests, test)
+		}
+	}
 	return b
 }
 
@@ -51,7 +61,7 @@ func hookRank(hook Hook) int {
 	return 2
 }
 
-// helmHookOf reads Helm's annotations as Helm does. A test is a hook without phases.
+// helmHookOf reads Helm's annotations as Helm does. A hook that is only test-failure has no phases.
 func helmHookOf(obj Object) (hook Hook, marked bool) {
 	if obj.Unstructured == nil {
 		return hook, false
@@ -66,9 +76,9 @@ func helmHookOf(obj Object) (hook Hook, marked bool) {
 	}
 	hook = Hook{Object: obj, SelfContained: true}
 	for _, event := range words(helmHook) {
-		switch phase := Phase(strings.Replace(event, "-delete", "-uninstall", 1)); {
-		case event == "test", event == "test-success", event == "test-failure", slices.Contains(hook.Phases, phase):
-		case slices.Contains(phases(), phase) && !strings.HasSuffix(event, "-uninstall"):
+		switch phase := Phase(strings.NewReplacer("-delete", "-uninstall", "test-success", "test").Replace(event)); {
+		case event == "test-failure", slices.Contains(hook.Phases, phase):
+		case phase == Test, slices.Contains(phases(), phase) && !strings.HasSuffix(event, "-uninstall"):
 			hook.Phases = append(hook.Phases, phase)
 		default:
 			return hook, false

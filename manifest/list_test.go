@@ -91,7 +91,8 @@ func TestHelmsHooksInManifestsStayHooks(t *testing.T) {
 	}, hooks(b))
 	assert.True(t, b.Hooks[0].SelfContained)
 	assert.Equal(t, []string{"unknown"}, names(b.Objects()))
-	assert.Equal(t, []string{"<input>:7: Pod/test is a chart's test, and is left out"}, b.Warnings)
+	assert.Equal(t, []string{"test[test] 0 []", "a-late[test] 1 []"}, hooks(&manifest.Bundle{Hooks: b.Tests}))
+	assert.Empty(t, b.Warnings)
 
 	// A stored revision comes back as it was.
 	stored := &manifest.Bundle{Stages: []manifest.Stage{{Objects: parse(t, jsonObject("Pod", "a", `"helm.sh/hook": "pre-delete"`))}}}

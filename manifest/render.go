@@ -17,8 +17,8 @@ import (
 	"github.com/davit/davit/kube"
 )
 
-// Render renders src and makes the result ready to install. Objects that are annotated as hooks move to Hooks,
-// stages are split by their objects' stage annotations, and empty stages are dropped. Everything that can be
+// Render renders src and makes the result ready to install. Objects that are annotated as hooks move to Hooks or
+// Tests, stages are split by their objects' stage annotations, and empty stages are dropped. Everything that can be
 // checked without a cluster is: the error lists every problem and matches ErrInvalid.
 //
 // The bundle shares its objects and values with the source, so copy one before changing it.
@@ -54,6 +54,12 @@ func Render(ctx context.Context, src Source, in Input) (*Bundle, error) {
 			a.addHook(hook)
 		}
 	}
+	for _, test := range raw.Tests {
+		if obj, _, ok := a.admit(test.Object); ok {
+			test.Object = obj
+			a.addTest(test)
+		}
+	}
 	for _, stage := range raw.Stages {
 		a.addStage(stage)
 	}
@@ -61,7 +67,7 @@ func Render(ctx context.Context, src Source, in Input) (*Bundle, error) {
 		return nil, err
 	}
 	out := *raw
-	out.Stages, out.Hooks, out.Warnings = a.stages, a.hooks, slices.Concat(raw.Warnings, a.warnings)
+	out.Stages, out.Hooks, out.Tests, out.Warnings = a.stages, a.hooks, a.tests, slices.Concat(raw.Warnings, a.warnings)
 	return &out, nil
 }
 
@@ -97,8 +103,8 @@ type arranger struct {
 	// generated counts the hooks that have been named after each generateName.
 	generated map[string]int
 
-	stages []Stage
-	hooks  []Hook
+	stages       []Stage
+	hooks, tests []Hook
 }
 
 // admit checks an object by itself.
@@ -144,7 +150,13 @@ func (a *arranger) addStage(stage Stage) {
 				a.warnf(obj.Origin, "%s: %s has no effect on a hook: use %s", describe(obj), AnnotationStage, AnnotationHookWeight)
 			}
 			d.hook.Object = obj
-			a.addHook(d.hook)
+			hook, test := d.hook.apart()
+			if len(hook.Phases) > 0 {
+				a.addHook(hook)
+			}
+			if len(test.Phases) > 0 {
+				a.addTest(test)
+			}
 		case annotated(AnnotationHook):
 			// Its phases are wrong, which has been reported.
 		case obj.GetName() == "":
@@ -168,7 +180,7 @@ func (a *arranger) addStage(stage Stage) {
 
 func (a *arranger) addHook(hook Hook) {
 	if hook.Object.GetName() == "" {
-		hook.Object = a.named(hook.Object)
+		hook.Object = a.named(hook.Object, "")
 	}
 	obj := hook.Object
 	hook.Phases, hook.Delete = slices.Clone(hook.Phases), slices.Clone(hook.Delete)
@@ -182,24 +194,39 @@ func (a *arranger) addHook(hook Hook) {
 			a.claim(obj, phase)
 		}
 	}
+	a.checkPolicies(hook)
+	a.hooks = append(a.hooks, hook)
+}
+
+func (a *arranger) addTest(test Hook) {
+	if test.Object.GetName() == "" {
+		test.Object = a.named(test.Object, "/test") // counted apart, so that a test renames no hook
+	}
+	if test.Phases, test.Delete = []Phase{Test}, slices.Clone(test.Delete); !test.SelfContained { // sub-charts' tests may share a name
+		a.claim(test.Object, Test)
+	}
+	a.checkPolicies(test)
+	a.tests = append(a.tests, test)
+}
+
+func (a *arranger) checkPolicies(hook Hook) {
 	for _, policy := range hook.Delete {
 		if want := oneOf(policy, deletePolicies()...); want != "" {
-			a.failf(obj.Origin, "%s: the hook's delete policy is %q: use %s", describe(obj), policy, want)
+			a.failf(hook.Object.Origin, "%s: the hook's delete policy is %q: use %s", describe(hook.Object), policy, want)
 		}
 	}
-	a.hooks = append(a.hooks, hook)
 }
 
 // named returns a copy of obj with a name in place of its generateName. The name is the same in every run of the
 // release, so that a hook that a run left behind is found by the next, and differs between releases.
-func (a *arranger) named(obj Object) Object {
+func (a *arranger) named(obj Object, series string) Object {
 	const suffixLength, maxLength = 5, 63
 	prefix := obj.GetGenerateName()
 	if a.generated == nil {
 		a.generated = map[string]int{}
 	}
-	a.generated[prefix]++
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s/%d", a.in.Namespace, a.in.Name, prefix, a.generated[prefix]))
+	a.generated[prefix+series]++
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s/%d", a.in.Namespace, a.in.Name, prefix+series, a.generated[prefix+series]))
 	fields, metadata := maps.Clone(obj.Object), maps.Clone(fields.Map(obj.Object, "metadata"))
 	metadata["name"] = prefix[:min(len(prefix), maxLength-suffixLength)] + fmt.Sprintf("%x", sum)[:suffixLength]
 	delete(metadata, "generateName")

@@ -7,7 +7,7 @@ import (
 )
 
 // Stages joins sources, so that the objects of each are ready before those of the next are applied.
-// Every source gets the same values. The result has the hooks, notes and warnings of all, their final values
+// Every source gets the same values. The result has the hooks, tests, notes and warnings of all, their final values
 // merged in order, and the first Info that is set.
 func Stages(sources ...Source) Source {
 	sources = slices.Clone(sources)
@@ -24,7 +24,7 @@ func Stages(sources ...Source) Source {
 				continue
 			}
 			all.Stages = append(all.Stages, b.Stages...)
-			all.Hooks = append(all.Hooks, b.Hooks...)
+			all.Hooks, all.Tests = append(all.Hooks, b.Hooks...), append(all.Tests, b.Tests...)
 			all.Warnings = append(all.Warnings, b.Warnings...)
 			if all.Notes != "" && b.Notes != "" {
 				all.Notes = strings.TrimRight(all.Notes, "\n") + "\n\n"

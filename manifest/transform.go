@@ -14,7 +14,7 @@ import (
 // Transformer changes one object in place. It may be called concurrently, for different objects.
 type Transformer func(*Object) error
 
-// Transform returns src with the transformers applied, in order, to a copy of each object and hook.
+// Transform returns src with the transformers applied, in order, to a copy of each object, hook and test.
 func Transform(src Source, transformers ...Transformer) Source {
 	all := Where(Match{}, transformers...)
 	apply := func(obj Object) (Object, error) {
@@ -35,7 +35,7 @@ func Transform(src Source, transformers ...Transformer) Source {
 		}
 		var found findings
 		out := *raw
-		out.Stages, out.Hooks = slices.Clone(raw.Stages), slices.Clone(raw.Hooks)
+		out.Stages, out.Hooks, out.Tests = slices.Clone(raw.Stages), slices.Clone(raw.Hooks), slices.Clone(raw.Tests)
 		for i, stage := range raw.Stages {
 			out.Stages[i].Objects = make([]Object, len(stage.Objects))
 			for j, obj := range stage.Objects {
@@ -43,9 +43,11 @@ func Transform(src Source, transformers ...Transformer) Source {
 				found.add(err)
 			}
 		}
-		for i, hook := range raw.Hooks {
-			out.Hooks[i].Object, err = apply(hook.Object)
-			found.add(err)
+		for _, hooks := range [][]Hook{out.Hooks, out.Tests} {
+			for i, hook := range hooks {
+				hooks[i].Object, err = apply(hook.Object)
+				found.add(err)
+			}
 		}
 		if err := found.err(); err != nil {
 			return nil, err

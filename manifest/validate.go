@@ -97,7 +97,7 @@ func readDirectives(obj Object, found *findings) directives {
 		case AnnotationHookWeight:
 			d.hook.Weight, want = integer(value)
 		case AnnotationHook:
-			d.hook.Phases, want = listOf(value, phases())
+			d.hook.Phases, want = listOf(value, append(phases(), Test))
 		case AnnotationHookDelete:
 			d.hook.Delete, want = listOf(value, deletePolicies())
 		case AnnotationPrune:

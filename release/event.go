@@ -23,6 +23,8 @@ const (
 	// EventHookStarted and EventHookFinished frame the run of the hook in Ref.
 	EventHookStarted  EventType = "hook-started"
 	EventHookFinished EventType = "hook-finished"
+	// EventLog: Message is a line that Container, of a Pod of the hook or test in Ref, has printed.
+	EventLog EventType = "log"
 	// EventObject: Action was carried out on Ref.
 	EventObject EventType = "object"
 	// EventApplied: all objects of a stage are applied, and the wait for them comes next.
@@ -51,6 +53,8 @@ type Event struct {
 	State   wait.State
 	Message string
 	Err     error
+	// Pod and Container are set for a line of a log.
+	Pod, Container string
 }
 
 // String returns the event as one line for a log, without control characters.
@@ -69,6 +73,9 @@ func (e Event) String() string {
 	}
 	if e.Ref != (kube.Ref{}) {
 		s += " " + e.Ref.String()
+	}
+	if e.Container != "" {
+		s += " [" + e.Container + "]"
 	}
 	if e.Message != "" {
 		s += ": " + e.Message
@@ -96,7 +103,9 @@ func (e Event) MarshalJSON() ([]byte, error) {
 		Ref       kube.Ref   `json:"ref,omitzero"`
 		Action    Action     `json:"action,omitempty"`
 		State     wait.State `json:"state,omitempty"`
+		Pod       string     `json:"pod,omitempty"`
+		Container string     `json:"container,omitempty"`
 		Message   string     `json:"message,omitempty"`
 		Error     string     `json:"error,omitempty"`
-	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Stack, e.Cluster, e.Ref, e.Action, e.State, e.Message, failure})
+	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Stack, e.Cluster, e.Ref, e.Action, e.State, e.Pod, e.Container, e.Message, failure})
 }

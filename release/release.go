@@ -54,6 +54,9 @@ const (
 // OperationRepair is that of a revision that a repair has recovered.
 const OperationRepair Operation = "repair"
 
+// OperationTest runs a release's tests, and makes no revision.
+const OperationTest Operation = "test"
+
 // The operations that only events and locks name. A release or a backup is imported; the last three are a backup's.
 const (
 	OperationMigrate  Operation = "migrate"
@@ -96,6 +99,8 @@ type Release struct {
 	Notes  string           `json:"notes,omitempty"`
 	Stages []manifest.Stage `json:"stages,omitempty"`
 	Hooks  []manifest.Hook  `json:"hooks,omitempty"`
+	// Tests are nil for a revision that was stored without them, and empty for one that has none.
+	Tests []manifest.Hook `json:"tests,omitzero"`
 	// Generated are the passwords and keys that the revision keeps for its source. They are never printed.
 	Generated []manifest.Generated `json:"-"`
 }
@@ -118,6 +123,8 @@ type Result struct {
 	// Leftovers are what an uninstall leaves of the release's own: the objects that it keeps, and the claims of its
 	// StatefulSets. The Purge method of package install deletes them.
 	Leftovers []Change `json:"leftovers,omitempty"`
+	// Tests are those that the run was asked for, in order. What they create and delete does not count as a change.
+	Tests []TestResult `json:"tests,omitempty"`
 }
 
 // Query selects releases by their newest revision. The zero Query selects all, in every namespace.

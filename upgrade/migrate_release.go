@@ -32,7 +32,7 @@ const (
 func (r *migrating) inner(mark string) opt.Settings {
 	s := r.settings
 	s.Atomic, s.CleanupOnFailure, s.Restart, s.BeforeWrite, s.Approve, s.PlanDigest = false, false, false, nil, nil, ""
-	s.Events = withoutEnd(s.Events)
+	s.Events, s.Test = withoutEnd(s.Events), false
 	if mark != "" {
 		s.Description, s.Annotations = "migration: "+mark, with(s.Annotations, map[string]string{annotationMigration: mark})
 	}
@@ -104,7 +104,7 @@ func (r *migrating) stopOld(ctx context.Context) error {
 	// In the foreground, a workload is gone only when its pods are.
 	s.Wait, s.Hooks, s.SkipCRDs, s.AllowDataLoss, s.Values, s.Propagation = false, false, false, false, old.Values, string(metav1.DeletePropagationForeground)
 	src := manifest.SourceFunc(func(_ context.Context, in manifest.Input) (*manifest.Bundle, error) {
-		return &manifest.Bundle{Info: old.Source, Stages: old.Stages, Hooks: old.Hooks, Notes: old.Notes, Values: manifest.MergeValues(in.Values)}, nil
+		return &manifest.Bundle{Info: old.Source, Stages: old.Stages, Hooks: old.Hooks, Tests: old.Tests, Notes: old.Notes, Values: manifest.MergeValues(in.Values)}, nil
 	})
 	if _, err = r.engine.Run(ctx, engine.Request{Key: r.key, Operation: release.OperationUpgrade, Settings: s, Choose: func(record.Release) (plan.Target, error) {
 		return plan.Target{Operation: release.OperationUpgrade, Source: src}, nil
@@ -217,7 +217,7 @@ func (r *migrating) installNew(ctx context.Context) error {
 func (r *migrating) startNew(ctx context.Context) error {
 	s := r.inner("")
 	// A description makes it a revision of its own even if there is no controller to add.
-	s.Hooks, s.Description = false, cmp.Or(s.Description, "migration: done")
+	s.Hooks, s.Test, s.Description = false, r.settings.Test, cmp.Or(s.Description, "migration: done")
 	_, err := r.deployNew(ctx, release.OperationUpgrade, r.src, s)
 	return err
 }

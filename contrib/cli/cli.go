@@ -100,7 +100,7 @@ func New(opts ...Option) *cobra.Command {
 		}
 	}
 	root := group(a.name, "Install, upgrade, roll back and back up Kubernetes applications",
-		a.installCommand(), a.upgradeCommand(), a.planCommand(), a.rollbackCommand(), a.uninstallCommand(), a.templateCommand(), a.imagesCommand(),
+		a.installCommand(), a.upgradeCommand(), a.planCommand(), a.rollbackCommand(), a.uninstallCommand(), a.testCommand(), a.templateCommand(), a.imagesCommand(),
 		a.applyCommand(), a.purgeCommand(),
 		a.listCommand(), a.statusCommand(), a.historyCommand(), a.driftCommand(), a.getCommand(),
 		a.waitCommand(), a.undoCommand(), a.importCommand(), a.stackCommand(), a.backupCommand(), a.copyCommand(), a.repairCommand(), a.versionCommand(),

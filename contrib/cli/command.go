@@ -45,7 +45,7 @@ func (a *app) checkFlags(cmd *cobra.Command) error {
 		return errors.Errorf("--timeout is %s: it must be positive", a.flags.timeout)
 	}
 	// A script's unset variable must not turn off a safeguard, or widen a selection.
-	for _, name := range []string{"plan-digest", "required-version", "backup", "release", "kinds"} {
+	for _, name := range []string{"plan-digest", "required-version", "filter", "backup", "release", "kinds"} {
 		if flag := cmd.LocalFlags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == flag.DefValue {
 			return errors.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}

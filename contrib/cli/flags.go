@@ -166,7 +166,7 @@ func (f *runFlags) withReview() *runFlags {
 
 // forRun adds the flags of every verb that changes a release.
 func (f *runFlags) forRun() *runFlags {
-	set := f.withDryRun().withWait().withMarks("revision").withReview().cmd.Flags()
+	set := f.withDryRun().withWait().withLogs().withMarks("revision").withReview().cmd.Flags()
 	bind(f, set.Bool, "no-hooks", false, func(off bool) davit.Option { return davit.WithHooks(!off) }, "run no hook")
 	bind(f, set.String, "owner", "", davit.WithOwner, "the `name` of the bundle or controller that holds the release")
 	bind(f, set.Bool, "overwrite-owner", false, davit.WithOverwriteOwner, "take the release from its owner")
@@ -214,6 +214,7 @@ func (f *runFlags) forDeploy() *runFlags {
 	set := f.forApply().cmd.Flags()
 	bind(f, set.Bool, "create-namespace", false, davit.WithCreateNamespace, "create the release's namespace if it is missing")
 	bind(f, set.Bool, "atomic", false, davit.WithAtomic, "undo the run if it fails; implies --wait")
+	bind(f, set.Bool, "test", false, davit.WithTest, "run the source's tests, and fail if one does; implies --wait")
 	bind(f, set.Bool, "skip-crds", false, davit.WithSkipCRDs, "leave the source's CRDs out")
 	bind(f, set.Bool, "migrate-stored-versions", false, davit.WithMigrateStoredVersions, "rewrite all resources of a CRD that drops a version in which they may be stored")
 	bind(f, set.Bool, "no-downgrade", false, davit.WithNoDowngrade, "refuse a source whose version is lower than the installed one")

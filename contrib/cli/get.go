@@ -17,7 +17,7 @@ import (
 func (a *app) getCommand() *cobra.Command {
 	return group("get", "Print what a revision holds, Secrets included",
 		a.getPart("manifest", "Print a revision's objects", func(p *printer, rel *release.Release) { p.objects(rel.Objects(), nil) }),
-		a.getPart("hooks", "Print a revision's hooks", func(p *printer, rel *release.Release) { p.objects(nil, rel.Hooks) }),
+		a.getPart("hooks", "Print a revision's hooks and tests", func(p *printer, rel *release.Release) { p.objects(nil, withTests(rel.Hooks, rel.Tests)) }),
 		a.getPart("values", "Print the values that the user gave a revision", func(p *printer, rel *release.Release) {
 			encode(p, p.format, leaves.Map(manifest.Input{Values: rel.Values}.TypedValues(), withPoint))
 		}),

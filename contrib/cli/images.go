@@ -15,8 +15,8 @@ func (a *app) imagesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "images",
 		Short: "Print the images that a source uses, without a cluster",
-		Long: `Render SOURCE with the values, and print each of its images on a line: those of pods
-and hooks, and those in the image fields of custom resources.`,
+		Long: `Render SOURCE with the values, and print each of its images on a line: those of pods,
+hooks and tests, and those in the image fields of custom resources.`,
 	}
 	flags := newOfflineFlags(cmd, newSourceFlags(cmd))
 	return a.onSource(cmd, func(s *session, name, location string) error {

@@ -18,8 +18,9 @@ type outcome struct {
 	Plan    *release.Plan   `json:"plan"`
 	Changed bool            `json:"changed"`
 	// Leftovers are what an uninstall has left, and Purge is the command that deletes them.
-	Leftovers []release.Change `json:"leftovers,omitempty"`
-	Purge     string           `json:"purge,omitempty"`
+	Leftovers []release.Change     `json:"leftovers,omitempty"`
+	Purge     string               `json:"purge,omitempty"`
+	Tests     []release.TestResult `json:"tests,omitempty"`
 	problem
 }
 
@@ -96,7 +97,7 @@ func (p *printer) run(key release.Key, res *release.Result, err error) {
 		p.line("release %q is not installed in namespace %s", key.Name, key.Namespace)
 		return
 	}
-	switch {
+	switch p.tests(res.Tests); {
 	case !res.Changed:
 		p.field("CHANGES", "none")
 		return

@@ -79,6 +79,7 @@ Secrets and decrypted values are printed as they are.`,
 func newTemplateFlags(cmd *cobra.Command) func(*session, *manifest.Bundle) {
 	set := cmd.Flags()
 	noHooks := set.Bool("no-hooks", false, "leave the hooks out")
+	skipTests := set.Bool("skip-tests", true, "leave the tests out")
 	skipCRDs := set.Bool("skip-crds", false, "leave the CRDs out")
 	includeCRDs := set.Bool("include-crds", true, "print the CRDs")
 	set.Bool("create-namespace", false, "has no effect, as in Helm")
@@ -87,6 +88,9 @@ func newTemplateFlags(cmd *cobra.Command) func(*session, *manifest.Bundle) {
 		objects := slices.DeleteFunc(slices.Clone(bundle.Objects()), func(o manifest.Object) bool {
 			return (*skipCRDs || !*includeCRDs) && o.GroupVersionKind().GroupKind() == schema.GroupKind{Group: crdGroup, Kind: "CustomResourceDefinition"}
 		})
+		if !*skipTests {
+			bundle.Hooks = withTests(bundle.Hooks, bundle.Tests)
+		}
 		if *noHooks {
 			bundle.Hooks = nil
 		}

@@ -30,6 +30,7 @@ type owner struct {
 	label string
 	// slot finds the object in another rendering of the same input, even if its name is generated.
 	slot string
+	test bool
 }
 
 func (o *owner) isSecret() bool {
@@ -43,24 +44,24 @@ func (f *field) slot() string { return f.of.slot + ":" + f.exact }
 
 // minor reports whether a new value there costs a restart at most.
 func (f *field) minor() bool {
-	return f.of.Unstructured == nil || strings.Contains(f.path, "metadata.annotations.")
+	return f.of.Unstructured == nil || f.of.test || strings.Contains(f.path, "metadata.annotations.")
 }
 
-// fieldsOf returns the fields of what the templates made, with those of Secrets first.
+// fieldsOf returns the fields of what the templates made, with those of Secrets first and those of tests last.
 func fieldsOf(b *manifest.Bundle, namespace string) []*field {
 	objects := b.Objects()
-	for _, h := range b.Hooks {
+	for _, h := range slices.Concat(b.Hooks, b.Tests) {
 		objects = append(objects, h.Object)
 	}
 	var secrets, others []*field
 	counts := map[string]int{}
-	for _, obj := range objects {
+	for i, obj := range objects {
 		if file := obj.Origin.File; strings.Contains(file, "/crds/") && !strings.Contains(file, "/templates/") {
 			continue
 		}
 		counts[obj.Origin.File]++
 		o := &owner{Object: obj, label: labelOf(obj, namespace), slot: obj.Origin.File + "#" + strconv.Itoa(counts[obj.Origin.File])}
-		if o.isSecret() {
+		if o.test = i >= len(objects)-len(b.Tests); o.isSecret() && !o.test {
 			secrets = append(secrets, o.fields(obj.Object)...)
 		} else {
 			others = append(others, o.fields(obj.Object)...)

@@ -23,7 +23,7 @@ import (
 // output sorts a chart's documents into objects and hooks.
 type output struct {
 	crds, objects []manifest.Object
-	hooks         []hook
+	hooks, tests  []hook
 	warnings      []string
 	// stopped, if set, returns an error once the work is not wanted.
 	stopped func() error
@@ -119,18 +119,22 @@ func hookList(doc string, objects []manifest.Object) *hook {
 	return &hook{name: head.Metadata.Name, kind: head.Kind}
 }
 
-// addHook leaves out a test, and a hook that Helm does not have.
+// addHook leaves out a hook that Helm does not have.
 func (o *output) addHook(obj manifest.Object, place *hook) {
 	// To Helm, an annotation of davit's beside its own means nothing.
 	marks := obj.GetAnnotations()
 	delete(marks, manifest.AnnotationHook)
 	marked := manifest.Object{Unstructured: &unstructured.Unstructured{}}
 	marked.SetAnnotations(marks)
-	switch read := manifest.NewBundle([]manifest.Object{marked}); {
-	case len(read.Hooks) > 0:
-		read.Hooks[0].Object = obj
-		o.hooks = append(o.hooks, hook{Hook: read.Hooks[0], name: place.name, kind: place.kind})
-	case len(read.Objects()) > 0:
+	read := manifest.NewBundle([]manifest.Object{marked})
+	add := func(to []hook, found []manifest.Hook) []hook {
+		for _, h := range found {
+			h.Object = obj
+			to = append(to, hook{Hook: h, name: place.name, kind: place.kind})
+		}
+		return to
+	}
+	if o.hooks, o.tests = add(o.hooks, read.Hooks), add(o.tests, read.Tests); len(read.Objects()) > 0 {
 		o.warnings = append(o.warnings, fmt.Sprintf("%s: %s is left out, as Helm leaves it out: there is no hook %q",
 			obj.Origin, kube.RefOf(obj.Unstructured), marks[helmrelease.HookAnnotation]))
 	}
@@ -170,9 +174,9 @@ func (o *output) stages(namespace string) []manifest.Stage {
 	return []manifest.Stage{{Objects: all}}
 }
 
-// sortedHooks returns the hooks in the order in which Helm runs them: by weight, name and kind.
-func (o *output) sortedHooks() (hooks []manifest.Hook) {
-	for _, h := range slices.SortedStableFunc(slices.Values(o.hooks), func(a, b hook) int {
+// inOrder returns hooks as Helm runs them: by weight, name and kind.
+func inOrder(found []hook) (hooks []manifest.Hook) {
+	for _, h := range slices.SortedStableFunc(slices.Values(found), func(a, b hook) int {
 		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(a.name, b.name), byKind(a.kind, b.kind))
 	}) {
 		hooks = append(hooks, h.Hook)

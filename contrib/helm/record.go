@@ -112,13 +112,14 @@ func (r *record) convert(ctx context.Context, key release.Key, meta metav1.Objec
 			return nil, err
 		}
 	}
-	bundle := &manifest.Bundle{Stages: out.stages(key.Namespace), Hooks: out.sortedHooks()}
+	bundle := &manifest.Bundle{Stages: out.stages(key.Namespace), Hooks: inOrder(out.hooks), Tests: inOrder(out.tests)}
 	// Rendering names and arranges the objects just as it will when the chart is next upgraded.
 	source := manifest.SourceFunc(func(context.Context, manifest.Input) (*manifest.Bundle, error) { return bundle, nil })
 	arranged, err := manifest.Render(ctx, source, manifest.Input{Name: key.Name, Namespace: key.Namespace})
 	switch {
 	case err == nil:
 		rel.Stages, rel.Hooks, rel.Images = arranged.Stages, arranged.Hooks, arranged.Images()
+		rel.Tests = append([]manifest.Hook{}, arranged.Tests...) // Helm has stored all that there are
 	case worked || ctx.Err() != nil:
 		return nil, err
 	}

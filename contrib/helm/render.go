@@ -64,12 +64,14 @@ func render(ctx context.Context, published *loaded, in manifest.Input, o options
 			notes = append(notes, result.Files[name])
 		}
 	}
+	out.steadyTestNames(result.Trace.Made, in)
 	stages, info := out.stages(in.Namespace), infoOf(meta, published.digest)
 	info.Verified = published.verified
 	return &manifest.Bundle{
 		Info:     info,
 		Stages:   stages,
-		Hooks:    out.sortedHooks(),
+		Hooks:    inOrder(out.hooks),
+		Tests:    inOrder(out.tests),
 		Notes:    strings.Join(slices.DeleteFunc(notes, func(n string) bool { return n == "" }), "\n"),
 		Values:   copyTable(result.Values),
 		Warnings: slices.Concat(result.Warnings, out.warnings),

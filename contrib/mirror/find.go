@@ -25,7 +25,7 @@ func usesIn(b *manifest.Bundle) (all []use) {
 	for _, obj := range b.Objects() {
 		all = append(all, uses(obj)...)
 	}
-	for _, hook := range b.Hooks {
+	for _, hook := range slices.Concat(b.Hooks, b.Tests) {
 		all = append(all, uses(hook.Object)...)
 	}
 	return all

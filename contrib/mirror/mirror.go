@@ -9,8 +9,8 @@ import (
 	"github.com/davit/davit/manifest"
 )
 
-// Images returns every image of a bundle as it is written, sorted and each once: those of pods and hooks, and those in
-// the "image" fields of custom resources. A warning names each other one that an argument or a variable seems to hold.
+// Images returns every image of a bundle as it is written, sorted and each once: those of pods, hooks and tests, and those
+// in the "image" fields of custom resources. A warning names each other one that an argument or a variable seems to hold.
 func Images(b *manifest.Bundle) (images, warnings []string) {
 	var guesses []use
 	for _, u := range usesIn(b) {

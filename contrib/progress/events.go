@@ -86,7 +86,7 @@ func (d *Display) Event(e release.Event) {
 	case release.EventQueued:
 		d.say(t, terminal.Yellow, "queued", e.Message)
 	case release.EventPlanned:
-		if e.Message != "" {
+		if e.Message != "" && e.Operation != release.OperationTest {
 			d.say(t, terminal.Faint, "planned", e.Message)
 		}
 		d.begin(t, string(e.Operation)+" "+subject)
@@ -94,6 +94,8 @@ func (d *Display) Event(e release.Event) {
 		d.object(t, e)
 	case release.EventHookStarted:
 		d.say(t, terminal.Cyan, "running", fmt.Sprintf("%s hook %s", e.Message, e.Ref))
+	case release.EventLog:
+		d.say(t, terminal.Faint, "["+terminal.OneLine(e.Pod+"/"+e.Container)+"]", e.Message)
 	case release.EventHookFinished:
 		if e.Err != nil {
 			d.say(t, terminal.Red, failed, fmt.Sprintf("%s hook %s", e.Message, e.Ref))

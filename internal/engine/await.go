@@ -96,6 +96,7 @@ func (j *job) ready(ctx context.Context, tasks []*task, extra ...wait.Option) er
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLook)
 	defer cancel()
 	j.api.LearnSecrets(ctx, secrets)
+	j.screenLogs(ctx, tasks, err)
 	return err
 }
 

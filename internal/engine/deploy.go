@@ -12,8 +12,11 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-// deploy runs the hooks and the stages. Pruning is not part of it, since a release is deployed even if that fails.
+// deploy runs the hooks, the stages and the tests. Pruning is not part of it, since a release is deployed even if that fails.
 func (j *job) deploy(ctx context.Context) error {
+	if j.plan.Operation == release.OperationTest {
+		return j.runTests(ctx)
+	}
 	// Namespaces go first whatever their stage, and a new CRD can do no harm ahead of the hooks.
 	needs := j.neededBy(j.pre)
 	early := plan.Filter(j.wanted, func(t *task) bool {
@@ -25,7 +28,7 @@ func (j *job) deploy(ctx context.Context) error {
 	if err := j.runHooks(ctx, j.pre); err != nil {
 		return err
 	}
-	stages, post := j.plan.Rendering.Stages, j.post
+	stages, post := j.plan.Rendering.Stages, plan.Filter(j.post, func(t *task) bool { return !t.isTest() })
 	if len(stages) == 0 {
 		stages = []string{""}
 	}
@@ -43,7 +46,10 @@ func (j *job) deploy(ctx context.Context) error {
 			return err
 		}
 	}
-	return j.runHooks(ctx, post)
+	if err := j.runHooks(ctx, post); err != nil {
+		return err
+	}
+	return j.runTests(ctx)
 }
 
 // applyAll applies the tasks tier by tier. A failure ends it after the tier in which it happened.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -31,11 +32,13 @@ func (j *job) runHooks(ctx context.Context, hooks []*task) (failure error) {
 	var spent []*task
 	for _, t := range hooks {
 		j.Emit(ctx, release.Event{Type: release.EventHookStarted, Ref: t.Ref, Message: string(t.Phase)})
+		t.ran.Started, t.ran.Outcome = record.Now(), release.TestPassed
 		failure = t.Fail(errors.Wrapf(j.runHook(ctx, t), "%s hook", t.Phase))
+		t.ran.Finished = record.Now()
 		j.Emit(ctx, release.Event{Type: release.EventHookFinished, Ref: t.Ref, Message: string(t.Phase), Err: failure})
 		policy := manifest.DeleteOnSuccess
 		if failure != nil {
-			policy = manifest.DeleteOnFailure
+			policy, t.ran.Outcome = manifest.DeleteOnFailure, release.TestFailed
 		}
 		if slices.Contains(t.Want.Hook.Delete, policy) && j.twinOf(t) == nil && t.attempted {
 			spent = append(spent, t)
@@ -100,7 +103,7 @@ func (j *job) runHook(ctx context.Context, t *task) error {
 	if !t.Is(object.Job, object.Pod, object.CRD) {
 		return nil
 	}
-	return j.ready(ctx, []*task{t}, wait.WithCompletion(true))
+	return j.withLogs(ctx, t, func() error { return j.ready(ctx, []*task{t}, wait.WithCompletion(true)) })
 }
 
 // rescueBy returns the option by which a wait runs a chart's post-install hooks for pods that are stuck, and takes them

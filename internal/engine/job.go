@@ -44,6 +44,8 @@ type task struct {
 	// cleared says that the old object is out of the way, so that a recreate does not delete the new one, and replaced
 	// that there was one.
 	cleared, replaced bool
+	// ran is what became of a hook.
+	ran release.TestResult
 }
 
 func (t *task) pending() bool { return t.Writes() && !t.done }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/pkg/errors"
 
@@ -49,19 +50,12 @@ func buried(state record.Release) (record.Release, bool) {
 func (l *journal) recordIntent(ctx context.Context) error {
 	p, state := l.plan, l.state
 	if l.inventory.Entries = maps.Clone(p.Inventory.Entries); p.Scope != plan.Revise {
-		return l.storeAgain(ctx)
-	}
-	for _, steps := range [][]plan.Step{p.Pre, p.Post, p.Wanted} {
-		for _, s := range steps {
-			if entry := s.Want.Entry(); (s.Writes() && !s.RestartOnly) || s.Borrowed {
-				entry.UID, entry.Keep, entry.Adopted = s.Entry.UID, entry.Keep || s.Entry.Keep, s.Entry.Adopted || s.Predates
-				if entry.Carried = s.Entry.Carried; s.Resizes {
-					entry.Carried = s.Carried.Stored()
-				}
-				l.inventory.Entries[s.Ref] = entry
-			}
+		if err := l.storeAgain(ctx); err != nil {
+			return err
 		}
+		return l.recordTests(ctx)
 	}
+	l.doubt(slices.Concat(p.Pre, p.Post, p.Wanted))
 	g, gctx := parallel.WithContext(ctx)
 	// A full quota for the records must not stand in the way of the uninstall that frees it.
 	if !p.Uninstalls() || len(p.Pre)+len(p.Post) > 0 {
@@ -86,10 +80,37 @@ func (l *journal) recordIntent(ctx context.Context) error {
 	return l.save(ctx, state, &l.revision)
 }
 
-// storeAgain writes the contents that the plan has found damaged, for the commit to name.
+func (l *journal) doubt(steps []plan.Step) {
+	for _, s := range steps {
+		if entry := s.Want.Entry(); (s.Writes() && !s.RestartOnly) || s.Borrowed {
+			entry.UID, entry.Keep, entry.Adopted = s.Entry.UID, entry.Keep || s.Entry.Keep, s.Entry.Adopted || s.Predates
+			if entry.Carried = s.Entry.Carried; s.Resizes {
+				entry.Carried = s.Carried.Stored()
+			}
+			l.inventory.Entries[s.Ref] = entry
+		}
+	}
+}
+
+// recordTests is the intent of a run that has no pending revision, and whose only hooks are therefore tests.
+func (l *journal) recordTests(ctx context.Context) (err error) {
+	if len(l.plan.Post) == 0 {
+		return nil
+	}
+	l.doubt(l.plan.Post)
+	state := l.state
+	if state.Inventory, err = record.WriteInventory(ctx, l.lock, l.inventory); err != nil {
+		return err
+	}
+	return l.save(ctx, state, nil)
+}
+
+// storeAgain writes the contents that the plan has found damaged, or that have other tests, for the commit to name.
 func (l *journal) storeAgain(ctx context.Context) (err error) {
-	if l.plan.StoreAgain {
+	if l.plan.StoreAgain || (l.plan.Scope == plan.Relabel && len(l.revision.Contents.Chunks) == 0) {
 		l.revision.Contents, err = record.WriteContents(ctx, l.lock, l.plan.Rendering.Stored())
+	}
+	if l.plan.StoreAgain {
 		l.state = l.state.Relinked(l.state.Newest().Contents, l.revision.Contents)
 	}
 	return err
@@ -110,6 +131,8 @@ func (l *journal) commit(ctx context.Context, outcome map[kube.Ref]*record.Entry
 			l.revision, l.purged = rev, state.Newest() != nil
 			return l.lock.Save(ctx, record.Release{})
 		}
+	} else if p.Operation == release.OperationTest {
+		inv.Values, inv.ValueTypes, inv.ValuesOf = p.Inventory.Values, p.Inventory.ValueTypes, p.Inventory.ValuesOf
 	} else if inv.Values, inv.ValueTypes, inv.ValuesOf = p.Rendering.Values, p.Rendering.ValueTypes, rev.Number; p.Scope < plan.Relabel {
 		inv.ValuesOf = state.Newest().Number
 	}
@@ -126,7 +149,10 @@ func (l *journal) commit(ctx context.Context, outcome map[kube.Ref]*record.Entry
 	if state.Inventory, err = record.WriteInventory(ctx, l.lock, inv); err != nil {
 		return err
 	}
-	if state.Manager, state.Cluster = p.Manager, p.Cluster; p.Scope < plan.Relabel {
+	if p.Operation != release.OperationTest { // which has taken over no object
+		state.Manager, state.Cluster = p.Manager, p.Cluster
+	}
+	if p.Scope < plan.Relabel {
 		return l.save(ctx, state, nil)
 	}
 	return l.save(ctx, state, &rev)

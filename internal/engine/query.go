@@ -14,6 +14,7 @@ import (
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/mask"
 	"github.com/davit/davit/internal/plan"
+	"github.com/davit/davit/internal/podlog"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
@@ -70,7 +71,7 @@ func (e *Engine) Get(ctx context.Context, key release.Key, number int) (rel *rel
 		return nil, err
 	}
 	objects := rel.Objects()
-	for _, h := range rel.Hooks {
+	for _, h := range slices.Concat(rel.Hooks, rel.Tests) {
 		objects = append(objects, h.Object)
 	}
 	for _, o := range objects {
@@ -153,6 +154,17 @@ func (e *Engine) Status(ctx context.Context, key release.Key) (statuses []wait.S
 		}
 		if slices.ContainsFunc(statuses, func(s wait.Status) bool { return len(s.Causes) > 0 }) {
 			env.API.LearnSecrets(ctx, refs) // a pod's log may hold them
+			(&podlog.Secrets{API: env.API}).Screen(ctx, statuses, func(ref kube.Ref) (fields.Tree, error) {
+				resource, err := e.API.Cluster.Resource(ctx, ref.GroupKind(), "")
+				if err != nil {
+					return nil, err
+				}
+				live, err := env.API.Get(ctx, resource, ref)
+				if live == nil {
+					return nil, cmp.Or(err, errors.New("the object is gone"))
+				}
+				return live.Object, nil
+			})
 		}
 		statuses = env.API.Mask.Statuses(statuses)
 		return context.Cause(ctx)

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	stderrors "errors"
+	"slices"
 
 	"github.com/pkg/errors"
 
@@ -42,7 +43,7 @@ type run struct {
 
 func newRun(req Request) (*run, error) {
 	s := req.Settings
-	s.Wait = s.Wait || (s.Atomic && req.Operation != release.OperationUninstall)
+	s.Wait = s.Wait || ((s.Atomic || s.Test) && req.Operation != release.OperationUninstall)
 	s.Diff = s.Diff || s.DryRun || s.Approve != nil
 	r := &run{Session: session.New(req.Key, req.Operation, s.Call), choose: req.Choose, planning: s.Planning, executing: s.Executing, eager: s.DryRun}
 	return r, stderrors.Join(record.CheckKey(record.KindRelease, req.Key), s.Check())
@@ -174,7 +175,7 @@ func (r *run) carryOut(ctx context.Context, lock *record.Lock[record.Release]) e
 	if err := j.approve(ctx); err != nil {
 		return err
 	}
-	if before := r.executing.BeforeWrite; before != nil && p.State.Current() != nil && (p.Scope == plan.Revise || len(j.arrivals) > 0) {
+	if before := r.executing.BeforeWrite; before != nil && p.State.Current() != nil && (p.Scope == plan.Revise || slices.ContainsFunc(j.changes(), (*task).Writes)) {
 		warnings, err := before(ctx, r.Key)
 		if err != nil {
 			return err
@@ -216,7 +217,7 @@ func (r *run) result() *release.Result {
 		rev = &j.journal.revision
 	}
 	res := &release.Result{Release: rev.Summary(r.Key), Plan: j.report(), Changed: j.journal.recorded || j.journal.purged || j.wrote.Load() || r.changed}
-	if !j.plan.Uninstalls() {
+	if res.Tests = j.testResults(); !j.plan.Uninstalls() {
 		res.Notes = r.Mask.Marked(j.plan.Rendering.Notes)
 	} else {
 		res.Leftovers = j.leftovers()

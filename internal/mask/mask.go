@@ -3,6 +3,8 @@ package mask
 
 import (
 	"encoding/base64"
+	"encoding/json"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +52,9 @@ func (m *Masker) load() {
 		for _, v := range data {
 			if encoded, ok := v.(string); ok {
 				m.all.add(encoded)
+				for _, part := range credentials(encoded) {
+					m.all.add(base64.StdEncoding.EncodeToString([]byte(part)))
+				}
 			}
 		}
 	}
@@ -60,6 +65,10 @@ func (f *forms) add(encoded string) {
 	f.addForm(encoded)
 	raw, _ := base64.StdEncoding.DecodeString(encoded) // what does not decode is known by its encoded form
 	plain := strings.TrimSpace(string(raw))
+	if plain != "" && len(plain) < shortestEncoded { // as a shell encodes it
+		f.addForm(base64.StdEncoding.EncodeToString([]byte(plain)))
+		f.addForm(base64.StdEncoding.EncodeToString([]byte(plain + "\n")))
+	}
 	if len(plain) < shortest {
 		f.addForm(strconv.Quote(plain))
 		return
@@ -72,7 +81,14 @@ func (f *forms) add(encoded string) {
 	// Within longer base64, as of "user:password", it starts at any of three bytes and shares its outer characters.
 	for lead := 0; lead < 3 && len(plain) >= shortestEncoded && len(plain) <= longestEcho; lead++ {
 		within := base64.StdEncoding.EncodeToString(append(make([]byte, lead), plain...))
-		f.addForm(within[(lead*4+2)/3 : (lead+len(plain))*4/3])
+		within = within[(lead*4+2)/3 : (lead+len(plain))*4/3]
+		f.addForm(within)
+		f.addForm(strings.NewReplacer("+", "-", "/", "_").Replace(within))
+	}
+	if len(plain) <= longestEcho {
+		escaped, _ := json.Marshal(plain) // a string does not fail
+		f.addForm(string(escaped[1 : len(escaped)-1]))
+		f.addForm(url.QueryEscape(plain))
 	}
 	quoted := strconv.Quote(plain)
 	f.addForm(quoted[1 : len(quoted)-1])

@@ -32,11 +32,13 @@ type Rendering struct {
 	record.Contents
 	// Objects are in the order of applying.
 	Objects, Hooks []*Object
-	CRDs           map[schema.GroupKind]*Definition
-	Info           manifest.Info
-	Images         []string
-	Warnings       []string
-	Digest         string
+	// Tests are no part of the digest, and nil if the revision was stored without them.
+	Tests    []Test
+	CRDs     map[schema.GroupKind]*Definition
+	Info     manifest.Info
+	Images   []string
+	Warnings []string
+	Digest   string
 
 	byRef map[kube.Ref]*Object
 }
@@ -65,12 +67,19 @@ func (r Renderer) Render(ctx context.Context, b *manifest.Bundle, values manifes
 
 // RenderStored normalises a revision, which may name versions and kinds that are no longer served.
 func (r Renderer) RenderStored(ctx context.Context, rel *release.Release) (*Rendering, error) {
-	return r.render(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes, Generated: rel.Generated}, rel.Values, true)
+	out, err := r.render(ctx, &manifest.Bundle{Info: rel.Source, Stages: rel.Stages, Hooks: rel.Hooks, Tests: rel.Tests, Notes: rel.Notes, Generated: rel.Generated}, rel.Values, true)
+	if out != nil && rel.Tests == nil {
+		out.Tests = nil
+	}
+	return out, err
 }
 
 func (r Renderer) render(ctx context.Context, b *manifest.Bundle, values manifest.Values, stored bool) (*Rendering, error) {
 	out, all, err := gather(b, values, r.SkipCRDs)
 	if err != nil {
+		return nil, err
+	}
+	if out.Tests, err = r.renderTests(b.Tests, all, out, stored); err != nil {
 		return nil, err
 	}
 	all, err = r.resolveAll(all, out, stored)
@@ -105,8 +114,7 @@ func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Ren
 		}
 	}
 	add := func(m manifest.Object, stage int, hook *record.Hook) {
-		o := &Object{Ref: kube.RefOf(m.Unstructured), Origin: m.Origin, Stage: stage, Hook: hook}
-		o.Resource.GroupVersionResource = m.GroupVersionKind().GroupVersion().WithResource("")
+		o := unresolved(m, stage, hook)
 		if Is(o.Ref, CRD) {
 			if skipCRDs {
 				return
@@ -125,9 +133,19 @@ func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Ren
 		}
 	}
 	for _, h := range b.Hooks {
-		add(h.Object, 0, &record.Hook{Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained})
+		add(h.Object, 0, settingsOf(h))
 	}
 	return out, all, nil
+}
+
+func unresolved(m manifest.Object, stage int, hook *record.Hook) *Object {
+	o := &Object{Ref: kube.RefOf(m.Unstructured), Origin: m.Origin, Stage: stage, Hook: hook}
+	o.Resource.GroupVersionResource = m.GroupVersionKind().GroupVersion().WithResource("")
+	return o
+}
+
+func settingsOf(h manifest.Hook) *record.Hook {
+	return &record.Hook{Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained}
 }
 
 // Verbatim returns a revision's contents with its objects as they are, whatever the cluster serves.
@@ -141,6 +159,12 @@ func Verbatim(rel *release.Release) (record.Contents, error) {
 			return record.Contents{}, errors.Wrap(release.ErrDamaged, "an object has no metadata")
 		}
 		out.Objects, err = append(out.Objects, p.Object), cmp.Or(err, p.set(p.source))
+	}
+	if rel.Tests != nil {
+		out.Tests = []Test{}
+	}
+	for _, p := range testsOf(rel.Tests) {
+		out.Tests, err = append(out.Tests, Test{Object: p.Object}), cmp.Or(err, p.keepAsItIs())
 	}
 	return out.Stored(), err
 }
@@ -158,6 +182,9 @@ func (r *Rendering) finish() error {
 	size := len(r.Values) + len(r.Notes)
 	for _, g := range r.Generated {
 		size += len(g.Use) + len(strings.Join(g.Parts, ""))
+	}
+	for _, t := range r.Tests {
+		size += len(t.JSON)
 	}
 	for _, o := range r.All() {
 		if o.restartOnConfig {
@@ -196,6 +223,7 @@ func (r *Rendering) All() []*Object { return slices.Concat(r.Objects, r.Hooks) }
 // Stored returns the rendering as a revision holds it.
 func (r *Rendering) Stored() record.Contents {
 	c := r.Contents
+	c.Tests = r.StoredTests()
 	for _, o := range r.All() {
 		c.Items = append(c.Items, record.Item{Stage: o.Stage, File: o.Origin.File, Line: o.Origin.Line, Hook: o.Hook, Shared: o.Shared, JSON: o.JSON})
 	}

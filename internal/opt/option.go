@@ -30,6 +30,11 @@ type (
 		Option
 		forRollback()
 	}
+	// Test is an option of running a release's tests.
+	Test interface {
+		Option
+		forTest()
+	}
 	// Save is an option of saving a backup.
 	Save interface {
 		Option
@@ -99,6 +104,11 @@ type ForDeploy struct{ ForUpgrade }
 func (ForDeploy) forInstall() {}
 func (ForDeploy) forStack()   {}
 
+// ForTest is taken by install, upgrade and running the tests.
+type ForTest struct{ ForDeploy }
+
+func (ForTest) forTest() {}
+
 // ForApply is taken by install, upgrade and rollback.
 type ForApply struct{ ForDeploy }
 
@@ -109,6 +119,7 @@ type ForAll struct{ ForApply }
 
 func (ForAll) forClient()    {}
 func (ForAll) forUninstall() {}
+func (ForAll) forTest()      {}
 func (ForAll) forSave()      {}
 func (ForAll) forRestore()   {}
 func (ForAll) forBackup()    {}

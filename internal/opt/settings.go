@@ -55,6 +55,7 @@ type Call struct {
 	WaitOptions []wait.Option
 	Approve     func(context.Context, *release.Plan) error
 	PlanDigest  string
+	Logs        bool
 	// Stack and Cluster go into each event of a stack's run.
 	Stack, Cluster string
 }
@@ -85,6 +86,8 @@ type Planning struct {
 	MigrateStored   bool
 	AllowDataLoss   bool
 	DataLossKinds   []string
+	Test            bool
+	TestFilters     []string
 
 	NoDowngrade      bool
 	RequiredVersions []string

@@ -123,7 +123,7 @@ func (r Rules) MayAdopt(s *Step) error {
 	if r.HeldByPeer(s) && !s.Want.Home && !s.Want.Shared {
 		return nil
 	}
-	if r.Adoption == release.AdoptAll || (!taken && (r.Adoption == release.AdoptUnowned || automatic)) {
+	if r.Adoption == release.AdoptAll || (!taken && (r.Adoption == release.AdoptUnowned || automatic || leftByHelmTest(s))) {
 		return nil
 	}
 	which := release.AdoptUnowned

@@ -47,7 +47,7 @@ func Import(ctx context.Context, env Env, history []*release.Release, manager st
 		if rev.Is(release.StatusUninstalled) && rel != history[len(history)-1] {
 			continue
 		}
-		for _, o := range slices.Concat(rendered.Hooks, rendered.Objects) {
+		for _, o := range slices.Concat(rendered.UsableTests(), rendered.Hooks, rendered.Objects) {
 			s := Step{Change: release.Change{Ref: o.Ref}, Resource: o.Resource, Want: o, Entry: o.Entry()}
 			// Only a good revision says what was applied. Not of CRDs: Helm leaves those as it first made them.
 			if rev.Good() && o.Hook == nil && !s.Is(object.CRD) {
@@ -62,13 +62,15 @@ func Import(ctx context.Context, env Env, history []*release.Release, manager st
 // renderForeign checks a revision that did not come from this client's own storage.
 func (e Env) renderForeign(ctx context.Context, rel *release.Release) (*object.Rendering, error) {
 	bundle, err := manifest.Render(ctx, manifest.SourceFunc(func(context.Context, manifest.Input) (*manifest.Bundle, error) {
-		return &manifest.Bundle{Stages: rel.Stages, Hooks: rel.Hooks}, nil
+		return &manifest.Bundle{Stages: rel.Stages, Hooks: rel.Hooks, Tests: rel.Tests}, nil
 	}), manifest.Input{Name: rel.Name, Namespace: rel.Namespace})
 	if err != nil {
 		return nil, err
 	}
 	checked := *rel
-	checked.Stages, checked.Hooks = bundle.Stages, bundle.Hooks
+	if checked.Stages, checked.Hooks = bundle.Stages, bundle.Hooks; len(bundle.Tests) > 0 {
+		checked.Tests = bundle.Tests
+	}
 	return e.learn(object.Renderer{Key: rel.Key(), APIs: e.API.APIs}.RenderStored(ctx, &checked))
 }
 

@@ -3,9 +3,11 @@ package plan
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
 
@@ -13,11 +15,17 @@ import (
 // that has rendered the same stores them again, and one that would have to go back to them is refused.
 func (d *draft) checkInstalled(ctx context.Context, env Env) error {
 	installed, same := d.State.Installed(), d.Scope < Revise
-	if installed == nil || d.Uninstalls() || (same && d.target.Stored != nil) || (!same && !d.target.Atomic) {
+	switch from := d.target.Stored; {
+	case installed == nil, d.Uninstalls(), d.Operation == release.OperationTest, !same && !d.target.Atomic:
+		return nil
+	case same && from != nil && slices.Equal(from.Contents.Chunks, installed.Contents.Chunks):
 		return nil
 	}
-	err := errors.WithMessagef(env.Store.Check(ctx, d.Key, installed.Contents), "revision %d of release %s", installed.Number, d.Key)
-	switch {
+	tests, err := record.CheckContents(ctx, env.Store, d.Key, installed.Contents)
+	switch err = errors.WithMessagef(err, "revision %d of release %s", installed.Number, d.Key); {
+	case err == nil && same:
+		d.compareTests(tests)
+		return nil
 	case !errors.Is(err, release.ErrDamaged):
 		return err
 	case !same:

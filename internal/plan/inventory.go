@@ -82,7 +82,7 @@ func (e Env) rebuildInventory(ctx context.Context, head *record.Head[record.Rele
 		} else if err != nil {
 			return inv, "", err
 		}
-		for _, o := range rendered.All() {
+		for _, o := range rendered.WithTests() {
 			entry := o.Entry()
 			// Of an object that only failed runs name, only the object itself can show that they made it.
 			before, seen := inv.Entries[o.Ref]

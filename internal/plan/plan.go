@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
+	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
 
@@ -35,7 +36,8 @@ type Plan struct {
 	// StoreAgain says that the newest revision's contents are damaged, and that the rendering replaces them.
 	StoreAgain bool
 
-	// Wanted are in the order of applying, and Dropped in that of deleting. Pre and Post are the hooks that run.
+	// Wanted are in the order of applying, and Dropped in that of deleting. Pre and Post are the hooks that run,
+	// and Post ends with the tests.
 	Wanted, Dropped, Pre, Post []Step
 	// Gone are the dropped objects that do not exist, and only have to leave the inventory.
 	Gone []kube.Ref
@@ -63,7 +65,7 @@ const (
 	Mend Scope = iota
 	// Refresh writes the inventory even so.
 	Refresh
-	// Relabel adds a revision for the sake of its metadata.
+	// Relabel adds a revision for the sake of its metadata or its tests.
 	Relabel
 	// Revise adds a revision, which is pending until it has been carried out.
 	Revise
@@ -210,6 +212,9 @@ func (p *Plan) digest() string {
 		sum = fmt.Appendf(sum, "%s %s %s %s", s.Ref.Group, s.Ref, s.Action, s.Phase)
 		if s.Live != nil && s.Phase == "" {
 			sum = fmt.Appendf(sum, " %s %s", s.Live.UID, p.Fingerprint(s.Live))
+		}
+		if s.Phase == manifest.Test { // which the rendering's digest does not cover
+			sum = append(sum, s.Want.Digest...)
 		}
 		if s.Restart {
 			sum = append(sum, " restart"...)

@@ -113,7 +113,9 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	if err == nil && target.Purge != nil {
 		err = d.listPurged(reading, env.API)
 	} else if err == nil {
-		d.list(env.API)
+		if err = d.list(env.API); err != nil {
+			return nil, err
+		}
 		err = d.observeRest(reading, env.API, live)
 	}
 	if err == nil {
@@ -163,7 +165,7 @@ func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head
 		}
 		recorded := apiserver.Sought{}
 		for ref, e := range d.Inventory.Entries {
-			if !e.Home && !e.Hook {
+			if !e.Home && !e.Hook && d.Operation != release.OperationTest {
 				recorded[ref] = e.Version
 			}
 		}
@@ -180,8 +182,12 @@ func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head
 }
 
 // list makes a step of each wanted object, each hook that will run, and each recorded object that is dropped.
-func (d *draft) list(api apiserver.Client) {
-	declared := object.Set{}
+func (d *draft) list(api apiserver.Client) error {
+	d.listHooks()
+	declared, err := d.listTests()
+	if err != nil || d.Operation == release.OperationTest {
+		return err
+	}
 	if !d.Uninstalls() {
 		for _, o := range d.Rendering.Objects {
 			d.byRef[o.Ref] = d.stepFor(o)
@@ -194,7 +200,6 @@ func (d *draft) list(api apiserver.Client) {
 			declared[h.Ref] = true
 		}
 	}
-	d.listHooks()
 	for _, ref := range slices.SortedFunc(maps.Keys(d.Inventory.Entries), kube.Ref.Compare) {
 		stays := declared[ref] || d.Inventory.Entries[ref].Home || (d.SkipCRDs && object.Is(ref, object.CRD))
 		if d.byRef[ref] == nil && (!stays || d.Uninstalls()) {
@@ -202,6 +207,7 @@ func (d *draft) list(api apiserver.Client) {
 		}
 	}
 	slices.SortStableFunc(d.dropped, func(a, b *step) int { return cmp.Compare(a.Rank(), b.Rank()) })
+	return nil
 }
 
 func (d *draft) stepFor(o *object.Object) *step {

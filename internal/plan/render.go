@@ -85,7 +85,7 @@ func (e Env) learn(r *object.Rendering, err error) (*object.Rendering, error) {
 		return nil, err
 	}
 	e.hideGenerated(r.Generated)
-	for _, o := range r.All() {
+	for _, o := range r.WithTests() {
 		if object.Is(o.Ref, object.Secret) {
 			e.API.Mask.Learn(o.Tree)
 		}

@@ -36,7 +36,7 @@ func (d *draft) describe() error {
 	rev.Source.KeepsGenerated = rev.Source.KeepsGenerated || keeps
 	deployed := newest.Is(release.StatusDeployed) && (newest.Digest == rev.Digest || newest == from)
 	switch {
-	case d.target.Observe, d.Uninstalls() && newest == nil:
+	case d.target.Observe, d.Operation == release.OperationTest, d.Uninstalls() && newest == nil:
 	case d.Uninstalls() && d.State.Current() != nil:
 		d.Scope, rev.Progress = Revise, newest.Progress
 	case d.Uninstalls() && !d.KeepHistory:

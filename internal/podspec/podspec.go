@@ -45,3 +45,35 @@ func Containers(spec map[string]any) []map[string]any {
 	}
 	return all
 }
+
+// Secrets returns the names of the Secrets that a pod spec refers to, each with whether a container cannot start without it.
+func Secrets(spec map[string]any) map[string]bool {
+	required := map[string]bool{}
+	add := func(ref map[string]any, key string, needed bool) {
+		if name := fields.Text(ref, key); name != "" {
+			required[name] = required[name] || (needed && ref["optional"] != true)
+		}
+	}
+	for _, ref := range fields.Items(spec, "imagePullSecrets") {
+		add(ref, "name", false)
+	}
+	for _, volume := range fields.Items(spec, "volumes") {
+		for kind := range volume { // each kind of volume has its own field
+			add(fields.Map(volume, kind), "secretName", true)
+			add(fields.Map(volume, kind, "secretRef"), "name", true)
+			add(fields.Map(volume, kind, "nodePublishSecretRef"), "name", true)
+		}
+		for _, source := range fields.Items(volume, "projected", "sources") {
+			add(fields.Map(source, "secret"), "name", true)
+		}
+	}
+	for _, c := range append(Containers(spec), fields.Items(spec, "ephemeralContainers")...) {
+		for _, env := range fields.Items(c, "env") {
+			add(fields.Map(env, "valueFrom", "secretKeyRef"), "name", true)
+		}
+		for _, from := range fields.Items(c, "envFrom") {
+			add(fields.Map(from, "secretRef"), "name", true)
+		}
+	}
+	return required
+}

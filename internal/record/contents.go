@@ -25,7 +25,10 @@ type Contents struct {
 	Generated []manifest.Generated `json:"generated,omitzero"`
 	// Stages are the stages' names.
 	Stages []string `json:"stages,omitempty"`
-	Items  []Item   `json:"-"`
+	// Tests are nil if the revision was stored without them. They are in the header, where a program that does not
+	// know them passes over them.
+	Tests []Test `json:"tests,omitzero"`
+	Items []Item `json:"-"`
 }
 
 // Item is one object of a revision.
@@ -103,19 +106,19 @@ func readContents(d *json.Decoder, rel *release.Release) error {
 		if err := d.Decode(&raw); err != nil {
 			return err
 		}
-		obj := manifest.Object{Unstructured: &unstructured.Unstructured{}, Origin: manifest.Origin{File: item.File, Line: item.Line}, Shared: item.Shared}
-		if err := kjson.Unmarshal(raw, &obj.Object); err != nil { // unlike encoding/json, it keeps integers exact
+		if err := item.addTo(rel, &rel.Hooks, raw); err != nil {
 			return err
 		}
-		switch h := item.Hook; {
-		case obj.Object == nil:
-			return errors.New("an object is null")
-		case h != nil:
-			rel.Hooks = append(rel.Hooks, manifest.Hook{Object: obj, Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained})
-		case item.Stage >= 0 && item.Stage < len(rel.Stages):
-			rel.Stages[item.Stage].Objects = append(rel.Stages[item.Stage].Objects, obj)
-		default:
-			return errors.New("no such stage")
+	}
+	if header.Tests != nil {
+		rel.Tests = []manifest.Hook{}
+	}
+	for _, test := range header.Tests {
+		if test.Hook == nil {
+			return errors.New("a test is no hook")
+		}
+		if err := test.addTo(rel, &rel.Tests, test.Object); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -129,4 +132,22 @@ func (c Contents) Open(summary release.Summary) (*release.Release, error) {
 	}
 	rel := &release.Release{Summary: summary}
 	return rel, readContents(json.NewDecoder(&stream), rel)
+}
+
+func (item Item) addTo(rel *release.Release, hooks *[]manifest.Hook, raw []byte) error {
+	obj := manifest.Object{Unstructured: &unstructured.Unstructured{}, Origin: manifest.Origin{File: item.File, Line: item.Line}, Shared: item.Shared}
+	if err := kjson.Unmarshal(raw, &obj.Object); err != nil { // unlike encoding/json, it keeps integers exact
+		return err
+	}
+	switch h := item.Hook; {
+	case obj.Object == nil:
+		return errors.New("an object is null")
+	case h != nil:
+		*hooks = append(*hooks, manifest.Hook{Object: obj, Phases: h.Phases, Weight: h.Weight, Delete: h.Delete, SelfContained: h.SelfContained})
+	case item.Stage >= 0 && item.Stage < len(rel.Stages):
+		rel.Stages[item.Stage].Objects = append(rel.Stages[item.Stage].Objects, obj)
+	default:
+		return errors.New("no such stage")
+	}
+	return nil
 }

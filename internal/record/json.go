@@ -81,7 +81,11 @@ func decode(ctx context.Context, s Store[Release], key release.Key, blob Blob, r
 	if blob.Size > MaxContents {
 		return errors.Wrapf(release.ErrDamaged, "it claims %d bytes, over the limit of %d", blob.Size, MaxContents)
 	}
-	source := &limitedReader{r: s.Open(ctx, key, blob)}
+	return decodeFrom(s.Open(ctx, key, blob), read)
+}
+
+func decodeFrom(r io.Reader, read func(*json.Decoder) error) error {
+	source := &limitedReader{r: r}
 	err := read(json.NewDecoder(source))
 	switch {
 	case source.err != nil:

@@ -79,7 +79,7 @@ func (h *history) copyContents(ctx context.Context, rev *record.Revision) (err e
 		for _, o := range rel.Objects() {
 			moved = h.pass.mapping.object(o.Object) || moved
 		}
-		for _, hook := range rel.Hooks {
+		for _, hook := range slices.Concat(rel.Hooks, rel.Tests) {
 			moved = h.pass.mapping.object(hook.Object.Object) || moved
 		}
 	}
