@@ -102,7 +102,7 @@ func New(opts ...Option) *cobra.Command {
 	root := group(a.name, "Install, upgrade, roll back and back up Kubernetes applications",
 		a.installCommand(), a.upgradeCommand(), a.planCommand(), a.rollbackCommand(), a.uninstallCommand(), a.testCommand(), a.templateCommand(), a.imagesCommand(),
 		a.applyCommand(), a.purgeCommand(),
-		a.listCommand(), a.statusCommand(), a.historyCommand(), a.driftCommand(), a.getCommand(),
+		a.listCommand(), a.statusCommand(), a.historyCommand(), a.driftCommand(), a.diagnoseCommand(), a.getCommand(),
 		a.waitCommand(), a.undoCommand(), a.importCommand(), a.stackCommand(), a.backupCommand(), a.copyCommand(), a.repairCommand(), a.versionCommand(),
 	)
 	a.addGlobalFlags(root)
