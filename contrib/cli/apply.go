@@ -27,7 +27,7 @@ the cluster and the storage that the plan was made with. After a failure, plan a
 		Args:              between(1, 1),
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
-	flags, set := newRunFlags(cmd).withDryRun().withWait().withReview(), cmd.Flags()
+	flags, set := newRunFlags(cmd).withDryRun().withWait().withLogs().withReview(), cmd.Flags()
 	bind(flags, set.Bool, "atomic", false, davit.WithAtomic, "undo the run if it fails (default as planned)")
 	bind(flags, set.Bool, "cleanup-on-fail", false, davit.WithCleanupOnFailure, "delete what the run created if it fails (default as planned)")
 	backupName := set.String("backup", "", "save the release as the backup of this `name` before the first change")

@@ -15,7 +15,7 @@ func (r Renderer) RenderAgain(ctx context.Context, c record.Contents, info manif
 	if err != nil {
 		return nil, errs.New(release.ErrDamaged, "the saved objects cannot be decoded") // the cause could quote a Secret
 	}
-	out, err := r.Render(ctx, &manifest.Bundle{Info: info, Stages: rel.Stages, Hooks: rel.Hooks, Notes: rel.Notes, Generated: rel.Generated}, nil)
+	out, err := r.Render(ctx, &manifest.Bundle{Info: info, Stages: rel.Stages, Hooks: rel.Hooks, Tests: rel.Tests, Notes: rel.Notes, Generated: rel.Generated}, nil)
 	if err != nil {
 		return nil, err
 	}

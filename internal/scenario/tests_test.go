@@ -228,3 +228,12 @@ func TestStatusMasksTheSecretsThatAPodUses(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, statuses[0].Causes[0].Log, "fatal: *** crash")
 }
+
+func TestSavedPlanHasItsTests(t *testing.T) {
+	w := begin(t)
+	upgrader := upgrade.New(w.client, upgrade.WithInstall(true))
+	saved, _, err := upgrader.Plan(t.Context(), w.key, w.source(cm("a", "1"), chartTest(task("check", good))), davit.WithTest(true))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"check passed"}, outcomes(w.must(upgrader.ApplyPlan(t.Context(), saved))))
+	assert.Equal(t, []string{"check passed"}, outcomes(w.must(w.test())))
+}
