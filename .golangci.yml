@@ -190,6 +190,11 @@ linters:
           deny:
             - pkg: github.com/davit/davit/stack
             - pkg: github.com/davit/davit/examples
+        diagnose-davittest:
+          files: ["$all", "!$test", "!${base-path}/contrib/**", "!${base-path}/examples/**"]
+          deny:
+            - pkg: github.com/davit/davit/diagnose
+            - pkg: github.com/davit/davit/davittest
         public-api-only:
           files: ["${base-path}/examples/**", "${base-path}/contrib/**", "${base-path}/bench/**"]
           list-mode: lax

@@ -18,7 +18,12 @@ require (
 	sigs.k8s.io/kustomize/api v0.21.2
 )
 
-require sigs.k8s.io/controller-runtime v0.25.3 // indirect
+require (
+	k8s.io/component-base v0.37.2 // indirect
+	k8s.io/component-helpers v0.36.6 // indirect
+	k8s.io/pod-security-admission v0.36.6 // indirect
+	sigs.k8s.io/controller-runtime v0.25.3 // indirect
+)
 
 require (
 	cuelabs.dev/go/oci/ociregistry v0.0.0-20260601085548-328ff8e2c943 // indirect

@@ -51,6 +51,14 @@ func (d *encrypted) KeptIn(client kubernetes.Interface) bool {
 	return ok && keeper.KeptIn(client)
 }
 
+// KeptAs implements server.Keeper.
+func (d *encrypted) KeptAs() string {
+	if keeper, ok := d.driver.(server.Keeper); ok {
+		return keeper.KeptAs()
+	}
+	return ""
+}
+
 func (d *encrypted) begin(ctx context.Context, subject interface{ Validate() error }) error {
 	if d.driver == nil || d.cipher == nil {
 		return errors.New("encrypted storage needs a driver and a cipher, and one is nil")

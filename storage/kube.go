@@ -37,6 +37,9 @@ func (d *kubeDriver) KeptIn(client kubernetes.Interface) bool {
 	return server.Address(d.client) == server.Address(client)
 }
 
+// KeptAs implements server.Keeper.
+func (d *kubeDriver) KeptAs() string { return d.resource }
+
 func (d *kubeDriver) Get(ctx context.Context, key Key) (Entry, error) {
 	if err := begin(ctx, key); err != nil {
 		return Entry{}, err

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/diagnose"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/storage"
 )
@@ -46,6 +47,7 @@ type app struct {
 	storage       storage.Driver
 	clientOptions []davit.ClientOption
 	deployOptions []davit.DeployOption
+	checks        []diagnose.CheckOption
 
 	flags globalFlags
 }
@@ -101,7 +103,7 @@ func New(opts ...Option) *cobra.Command {
 	}
 	root := group(a.name, "Install, upgrade, roll back and back up Kubernetes applications",
 		a.installCommand(), a.upgradeCommand(), a.planCommand(), a.rollbackCommand(), a.uninstallCommand(), a.testCommand(), a.templateCommand(), a.imagesCommand(),
-		a.applyCommand(), a.purgeCommand(),
+		a.checkCommand(), a.applyCommand(), a.purgeCommand(),
 		a.listCommand(), a.statusCommand(), a.historyCommand(), a.driftCommand(), a.diagnoseCommand(), a.getCommand(),
 		a.waitCommand(), a.undoCommand(), a.importCommand(), a.stackCommand(), a.backupCommand(), a.copyCommand(), a.repairCommand(), a.versionCommand(),
 	)

@@ -55,6 +55,8 @@ const (
 	// NoAccount and NoClass mean that a pod's account, priority class or runtime class is absent.
 	NoAccount
 	NoClass
+	// NoRight means that the caller lacks a right: for the request, or one that the role in it grants.
+	NoRight
 )
 
 // Refusal is the server's lasting answer to a request.
@@ -181,6 +183,8 @@ func (r *Refusal) readMessage(message string) {
 		r.Cause, r.By = NoClass, []kube.Ref{by("PriorityClass", "with name ", " ")}
 	case has(`RuntimeClass "`):
 		r.Cause, r.By = NoClass, []kube.Ref{by("RuntimeClass", `RuntimeClass "`, `"`)}
+	case has(`is forbidden: User "`, "attempting to grant RBAC permissions"):
+		r.Cause = NoRight
 	}
 	if host := between(message, "https://", ".svc"); r.Cause == NoConversion || r.Cause == NoWebhook {
 		name, namespace, _ := strings.Cut(host, ".")

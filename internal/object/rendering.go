@@ -51,6 +51,8 @@ type Renderer struct {
 	// Coming are the CRDs that earlier releases bring, and Supplied says that those may make others when they run.
 	Coming   map[schema.GroupKind]*Definition
 	Supplied bool
+	// Tolerate, if set, gets the failures of single objects, which are then left out.
+	Tolerate func(error)
 }
 
 // pending is an object on its way from a bundle into a rendering.
@@ -88,7 +90,10 @@ func (r Renderer) render(ctx context.Context, b *manifest.Bundle, values manifes
 		p.source = nil
 		return p.Fail(err)
 	}))
-	if err != nil {
+	if err != nil && r.Tolerate != nil && ctx.Err() == nil {
+		r.Tolerate(err)
+		all = without(all, release.ObjectErrors(err))
+	} else if err != nil {
 		return nil, err
 	}
 	for _, p := range all {
@@ -102,6 +107,14 @@ func (r Renderer) render(ctx context.Context, b *manifest.Bundle, values manifes
 		}
 	}
 	return out, out.finish()
+}
+
+func without(all []*pending, failures []*release.ObjectError) []*pending {
+	failed := Set{}
+	for _, f := range failures {
+		failed[f.Ref] = true
+	}
+	return slices.DeleteFunc(all, func(p *pending) bool { return failed[p.Ref] })
 }
 
 func gather(b *manifest.Bundle, values manifest.Values, skipCRDs bool) (out *Rendering, all []*pending, err error) {

@@ -16,29 +16,51 @@ import (
 // annotationConfigHash goes on the pod template of a workload that asks for restart-on-config.
 const annotationConfigHash = "checksum.davit.dev/config"
 
-// configOf returns the ConfigMaps and Secrets that a pod spec's containers read.
-func configOf(spec tree, namespace string) sets.Set[kube.Ref] {
-	refs := sets.New[kube.Ref]()
-	add := func(kind, name string) {
-		if name != "" {
-			refs.Insert(kube.Ref{Kind: kind, Namespace: namespace, Name: name})
+// Use is a pod's reference to a ConfigMap or Secret.
+type Use struct {
+	Ref kube.Ref
+	// Keys are those that it names.
+	Keys     []string
+	Optional bool
+}
+
+// Uses returns the references to ConfigMaps and Secrets in a pod spec's volumes and environment.
+func Uses(spec fields.Tree, namespace string) (uses []Use) {
+	add := func(kind string, source tree) {
+		use := Use{Ref: kube.Ref{Kind: kind, Namespace: namespace, Name: cmp.Or(fields.Text(source, "secretName"), fields.Text(source, "name"))}, Optional: source["optional"] == true}
+		for _, item := range append(fields.Items(source, "items"), source) {
+			if key := fields.Text(item, "key"); key != "" {
+				use.Keys = append(use.Keys, key)
+			}
+		}
+		if use.Ref.Name != "" {
+			uses = append(uses, use)
 		}
 	}
 	for _, volume := range fields.Items(spec, "volumes") {
 		for _, source := range append(fields.Items(volume, "projected", "sources"), volume) {
-			add(ConfigMap, fields.Text(source, "configMap", "name"))
-			add(Secret, cmp.Or(fields.Text(source, "secret", "secretName"), fields.Text(source, "secret", "name")))
+			add(ConfigMap, fields.Map(source, "configMap"))
+			add(Secret, fields.Map(source, "secret"))
 		}
 	}
 	for _, c := range podspec.Containers(spec) {
 		for _, env := range fields.Items(c, "env") {
-			add(ConfigMap, fields.Text(env, "valueFrom", "configMapKeyRef", "name"))
-			add(Secret, fields.Text(env, "valueFrom", "secretKeyRef", "name"))
+			add(ConfigMap, fields.Map(env, "valueFrom", "configMapKeyRef"))
+			add(Secret, fields.Map(env, "valueFrom", "secretKeyRef"))
 		}
 		for _, from := range fields.Items(c, "envFrom") {
-			add(ConfigMap, fields.Text(from, "configMapRef", "name"))
-			add(Secret, fields.Text(from, "secretRef", "name"))
+			add(ConfigMap, fields.Map(from, "configMapRef"))
+			add(Secret, fields.Map(from, "secretRef"))
 		}
+	}
+	return uses
+}
+
+// configOf returns the ConfigMaps and Secrets that a pod spec's containers read.
+func configOf(spec tree, namespace string) sets.Set[kube.Ref] {
+	refs := sets.New[kube.Ref]()
+	for _, use := range Uses(spec, namespace) {
+		refs.Insert(use.Ref)
 	}
 	return refs
 }

@@ -54,6 +54,9 @@ type Target struct {
 	Undo bool
 	// Atomic says that a failure would be rolled back.
 	Atomic bool
+	// Tolerate, if set, gets the failures that need not end the planning, so that a check finds all. The plan then lacks
+	// the objects that are invalid, takes those that cannot be read for absent, and must never be carried out.
+	Tolerate func(error)
 	// Observe only compares the cluster with Stored.
 	Observe bool
 	// Purge, unless it is nil, makes an uninstall one of just these objects, which an earlier one has kept.
@@ -105,10 +108,10 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	}
 	live, err := d.renderAndObserve(reading, env, head)
 	if err == nil {
-		err = cmp.Or(d.checkVersion(), d.describe())
+		err = cmp.Or(d.tolerate(reading, d.checkVersion()), d.describe())
 	}
 	if err == nil {
-		err = d.checkInstalled(reading, env)
+		err = d.tolerate(reading, d.checkInstalled(reading, env))
 	}
 	if err == nil && target.Purge != nil {
 		err = d.listPurged(reading, env.API)
@@ -242,12 +245,20 @@ func (d *draft) observe(ctx context.Context, live *apiserver.Observation) error 
 			need[s.Ref] = s.Version()
 		}
 	}
-	if err := live.Settle(ctx, need); err != nil {
+	if err := d.tolerate(ctx, live.Settle(ctx, need)); err != nil {
 		return err
 	}
 	for _, s := range d.all() {
 		s.Live = live.Objects[s.Ref]
 	}
+	return nil
+}
+
+func (d *draft) tolerate(ctx context.Context, err error) error {
+	if err == nil || d.target.Tolerate == nil || ctx.Err() != nil {
+		return err
+	}
+	d.target.Tolerate(err)
 	return nil
 }
 

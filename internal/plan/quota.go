@@ -71,6 +71,13 @@ func (u usage) count(r kube.Resource, t fields.Tree, sign int64) {
 	}
 }
 
+// Takes returns what an object takes of a quota, by the names that a quota has for it.
+func Takes(r kube.Resource, t fields.Tree) map[string]resource.Quantity {
+	u := usage{}
+	u.count(r, t, 1)
+	return u
+}
+
 // exceeds says what a quota has no room for. A quota with scopes counts only some pods or claims, and is left to the server.
 func (u usage) exceeds(quota, status fields.Tree) (problems []string) {
 	spec := fields.Map(quota, "spec")

@@ -19,7 +19,7 @@ import (
 
 // render produces the objects that the target wants. inventory blocks until the inventory has been read.
 func (e Env) render(ctx context.Context, head *record.Head[record.Release], target Target, options opt.Planning, inventory func() (record.Inventory, error)) (*object.Rendering, error) {
-	renderer, stored := object.Renderer{Key: head.Key, APIs: e.API.APIs, SkipCRDs: options.SkipCRDs}, target.Stored
+	renderer, stored := object.Renderer{Key: head.Key, APIs: e.API.APIs, SkipCRDs: options.SkipCRDs, Tolerate: target.Tolerate}, target.Stored
 	renderer.Coming, renderer.Supplied = e.Peers.definitions(), e.Peers.MakeKinds()
 	switch uninstall := target.Operation == release.OperationUninstall; {
 	case target.Rendered != nil:

@@ -10,6 +10,8 @@ import (
 type Keeper interface {
 	// KeptIn reports whether they are in the cluster of that client.
 	KeptIn(client kubernetes.Interface) bool
+	// KeptAs returns the core resource that holds them, if they are in a cluster.
+	KeptAs() string
 }
 
 // Address returns the server's URL without any login, or "" if the client does not show it.
