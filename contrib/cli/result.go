@@ -41,7 +41,7 @@ func problemOf(err error) problem {
 func outcomeOf(res *release.Result, err error) outcome {
 	o := outcome{problem: problemOf(err)}
 	if res != nil {
-		if o.Plan, o.Changed = res.Plan, res.Changed; res.Release.Revision > 0 {
+		if o.Plan, o.Changed, o.Tests = res.Plan, res.Changed, res.Tests; res.Release.Revision > 0 {
 			o.Release = res.Release
 		}
 	}

@@ -97,6 +97,11 @@ func (p *printer) stackRun(res *stack.Result, err error) {
 		p.stackSummary(res.Stack)
 	}
 	// What an undone run did to each release would only mislead.
+	for _, r := range res.Releases {
+		if r.Result != nil {
+			p.tests(r.Result.Tests)
+		}
+	}
 	if !res.Changed {
 		p.field("CHANGES", "none")
 		return
