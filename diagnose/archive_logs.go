@@ -42,9 +42,13 @@ func (l *podLog) path() string {
 	return path.Join("logs", l.pod.Namespace, l.pod.Name, l.container+".log")
 }
 
+func containerStatuses(pod fields.Tree) []fields.Tree {
+	return slices.Concat(fields.Items(pod, "status", "initContainerStatuses"), fields.Items(pod, "status", "containerStatuses"))
+}
+
 // logsOf returns a log for each run of a pod's containers that the node may still have.
 func logsOf(ref kube.Ref, pod fields.Tree) (logs []*podLog) {
-	for _, status := range slices.Concat(fields.Items(pod, "status", "initContainerStatuses"), fields.Items(pod, "status", "containerStatuses")) {
+	for _, status := range containerStatuses(pod) {
 		name, ranBefore := fields.Text(status, "name"), fields.Map(status, "lastState", "terminated") != nil
 		if ranBefore || fields.Map(status, "state", "waiting") == nil {
 			logs = append(logs, &podLog{pod: ref, container: name})

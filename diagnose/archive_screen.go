@@ -30,7 +30,7 @@ type screen struct {
 
 // mayQuote reports whether what is said about an object may hold an unknown value.
 func (s *screen) mayQuote(ref kube.Ref) bool {
-	return s.doubtful && (object.Custom(ref) || (object.Is(ref, object.Pod) && !s.safePods[ref]))
+	return (s.doubtful && object.Custom(ref)) || (object.Is(ref, object.Pod) && !s.safePods[ref])
 }
 
 // scrub masks a decoded value, of the field with that name.

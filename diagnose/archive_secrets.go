@@ -1,9 +1,12 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -113,12 +116,40 @@ func (c *collector) readSecrets(ctx context.Context, secrets object.Set) {
 		if !object.Is(ref, object.Pod) || c.blind {
 			continue
 		}
-		// A pod that waits for a Secret has not seen it.
+		if len(logsOf(ref, obj)) == 0 { // a pod that waits for a Secret has not seen it
+			c.safePods[ref] = true
+			continue
+		}
 		err := c.secrets.Learn(ctx, ref.Namespace, podspec.Spec(obj))
-		if c.safePods[ref] = err == nil || len(logsOf(ref, obj)) == 0; !c.safePods[ref] {
-			c.doubtful = c.miss("the logs and messages of "+ref.String(), err)
+		if c.doubtful = c.doubtful || err != nil; err == nil {
+			err = c.checkRotated(ctx, ref, obj)
+		}
+		c.safePods[ref] = !c.miss("the logs and messages of "+ref.String(), err)
+	}
+}
+
+// checkRotated fails if a container got variables from a Secret that has been written since, and whose earlier values
+// no revision has.
+func (c *collector) checkRotated(ctx context.Context, pod kube.Ref, obj fields.Tree) error {
+	first := ""
+	for _, status := range containerStatuses(obj) {
+		for _, run := range [][]string{{"state", "running"}, {"state", "terminated"}, {"lastState", "terminated"}} {
+			if started := fields.Text(fields.Map(status, run...), "startedAt"); started != "" {
+				first = min(cmp.Or(first, started), started)
+			}
 		}
 	}
+	spec := podspec.Spec(obj)
+	for _, name := range slices.Sorted(maps.Keys(podspec.Secrets(fields.Tree{"containers": spec["containers"], "initContainers": spec["initContainers"]}))) {
+		ref := kube.Ref{Kind: object.Secret, Namespace: pod.Namespace, Name: name}
+		live, _ := c.secrets.Read(ctx, ref) // it has been read
+		if live != nil && first != "" && !c.secrets.Recorded[ref] && slices.ContainsFunc(live.GetManagedFields(), func(e fields.Entry) bool {
+			return e.Time != nil && e.Time.UTC().Format(time.RFC3339) > first && (fields.Mentions(&e, "data") || fields.Mentions(&e, "stringData"))
+		}) {
+			return errors.Errorf("%s has been written since the pod read it, so the values that it got cannot be masked", ref)
+		}
+	}
+	return nil
 }
 
 // eachOf calls f for every item, also once the time is up, so that each can list its failure.

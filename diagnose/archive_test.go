@@ -238,6 +238,18 @@ func TestArchiveLeavesOutWhatItCannotMask(t *testing.T) {
 	assert.Contains(t, u.in("/Deployment.apps/web.yaml"), "sim.test/ready", "the labels stand in for the records")
 	assert.Contains(t, u.gaps, "the history")
 
+	rotations := 0
+	testcluster.Eventually(t, "a rotation in a later second than the pod's start", func() bool {
+		rotations++
+		_, err := s.cluster.Typed.CoreV1().Secrets(s.key.Namespace).Patch(t.Context(), "from", types.MergePatchType,
+			fmt.Appendf(nil, `{"stringData":{"key":"rotated-%d"}}`, rotations), metav1.PatchOptions{})
+		require.NoError(t, err)
+		report, err := diagnose.WriteArchive(t.Context(), s.client(nil), s.key, io.Discard)
+		require.NoError(t, err)
+		return strings.Contains(fmt.Sprint(report.Missing), "from has been written since")
+	})
+	assert.Contains(t, s.archive(s.client(printing("env-from-6Lp0\n"))).in("/ConfigMap/config.yaml"), "edited-setting")
+
 	require.NoError(t, s.cluster.Typed.CoreV1().Secrets(s.key.Namespace).Delete(t.Context(), "env", metav1.DeleteOptions{}))
 	u = s.archive(s.client(printing("from-env-3Hq8\n")))
 	assert.Contains(t, u.gaps, "env cannot be masked: it no longer exists")

@@ -65,7 +65,7 @@ func TestTestsAndHooksShowTheirLogsMasked(t *testing.T) {
 		}
 	})
 	printed := func(place string) (all []string) {
-		for _, line := range []string{"password *** and ***", "***o=", "***", "***", "***"} {
+		for _, line := range []string{"password *** and ***", "***", "***", "***", "***"} {
 			all = append(all, place+": "+line)
 		}
 		return all

@@ -21,6 +21,8 @@ const (
 	shortestLine = 8
 	// From this length a value is found within the base64 of a longer text.
 	shortestEncoded = 6
+	// A longer value is known in fewer spellings.
+	longestEcho = 64 << 10
 )
 
 // Masker learns secret values and hides them. The zero value is ready, and safe for concurrent use.
@@ -65,7 +67,7 @@ func (f *forms) add(encoded string) {
 	f.addForm(encoded)
 	raw, _ := base64.StdEncoding.DecodeString(encoded) // what does not decode is known by its encoded form
 	plain := strings.TrimSpace(string(raw))
-	if plain != "" && len(plain) < shortestEncoded { // as a shell encodes it
+	if plain != "" && len(plain) <= longestEcho { // as a shell encodes it
 		f.addForm(base64.StdEncoding.EncodeToString([]byte(plain)))
 		f.addForm(base64.StdEncoding.EncodeToString([]byte(plain + "\n")))
 	}
@@ -74,7 +76,6 @@ func (f *forms) add(encoded string) {
 		return
 	}
 	f.addForm(plain)
-	const longestEcho = 64 << 10
 	if len(plain) > longestEcho && !utf8.ValidString(plain) {
 		return
 	}

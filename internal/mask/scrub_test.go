@@ -29,7 +29,7 @@ func TestScrubber(t *testing.T) {
 		"correct \x1b[1mhorse\x1b[0m&staple": "***",
 		`"correct horse\u0026staple"`:        `"***"`,
 		"?p=correct+horse%26staple&":         "?p=***&",
-		"Y29ycmVjdCBob3\nJzZSZzdGFwbGUK":     "***\n***UK",
+		"Y29ycmVjdCBob3\nJzZSZzdGFwbGUK":     "***\n***",
 		"pin=pin spinning cGluCg==":          "***=*** spinning ***",
 		"x\nab\ncd\nef\n":                    "x\n***\n***\n***\n",
 		"wrong password in-a-url":            "wrong password ***",

@@ -27,6 +27,9 @@ func (d *draft) compareTests(installed []record.Test) {
 	if wanted == nil || (installed == nil && !asked) || (installed != nil && record.SameTests(installed, wanted)) {
 		return
 	}
+	if d.Scope < Relabel {
+		d.warn("only the tests differ from those of revision %d: they are recorded in a new one, and no hook runs", d.State.Newest().Number)
+	}
 	d.Scope, d.Revision.Contents = Relabel, cmp.Or(d.target.Stored, &record.Revision{}).Contents
 }
 

@@ -93,6 +93,9 @@ func (f *Follower) During(ctx context.Context, await func() error) error {
 		f.look(ctx, ctx, true)
 		_ = f.readers.Wait()
 	}
+	if err == nil && len(f.scrubbers) == 0 {
+		f.Missed(errors.New("none of its pods could be read before it was gone"))
+	}
 	for _, t := range f.tails {
 		f.report(t, t.stream.End())
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/pkg/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/fields"
@@ -26,13 +27,12 @@ type Secrets struct {
 	reads sync.Map
 }
 
-// Read has the mask learn one Secret, and reports whether it exists.
-func (s *Secrets) Read(ctx context.Context, ref kube.Ref) (bool, error) {
-	read, _ := s.reads.LoadOrStore(ref, sync.OnceValues(func() (bool, error) {
-		live, err := s.API.Get(ctx, apiserver.Core("secrets", object.Secret), ref)
-		return live != nil, err
+// Read has the mask learn one Secret, and returns it, or nil if it is absent.
+func (s *Secrets) Read(ctx context.Context, ref kube.Ref) (*unstructured.Unstructured, error) {
+	read, _ := s.reads.LoadOrStore(ref, sync.OnceValues(func() (*unstructured.Unstructured, error) {
+		return s.API.Get(ctx, apiserver.Core("secrets", object.Secret), ref)
 	}))
-	return read.(func() (bool, error))()
+	return read.(func() (*unstructured.Unstructured, error))()
 }
 
 // Learn has the mask learn the Secrets that a pod spec uses. After an error, the pod may know a value that the mask does not.
@@ -41,8 +41,8 @@ func (s *Secrets) Learn(ctx context.Context, namespace string, spec fields.Tree)
 	required := podspec.Secrets(spec)
 	for _, name := range slices.Sorted(maps.Keys(required)) {
 		ref := kube.Ref{Kind: object.Secret, Namespace: namespace, Name: name}
-		exists, err := s.Read(ctx, ref)
-		if err == nil && !exists && required[name] && !s.Recorded[ref] {
+		live, err := s.Read(ctx, ref)
+		if err == nil && live == nil && required[name] && !s.Recorded[ref] {
 			err = errors.New("it no longer exists")
 		}
 		problems = append(problems, errors.WithMessagef(err, "the values of %s cannot be masked", ref))
