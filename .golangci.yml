@@ -128,7 +128,7 @@ linters:
             - pkg: github.com/davit/davit/upgrade
             - pkg: github.com/davit/davit/internal/record
         opt:
-          files: ["${base-path}/internal/opt/*.go", "!$test"]
+          files: ["${base-path}/internal/opt/*.go", "${base-path}/internal/podlog/*.go", "!$test"]
           deny:
             - pkg: github.com/davit/davit/internal/session
             - pkg: github.com/davit/davit/internal/plan
