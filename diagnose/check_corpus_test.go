@@ -31,9 +31,11 @@ func TestCorpusPassesAndInstallsWithItsRoles(t *testing.T) {
 		for _, f := range user.check(src).Findings {
 			assert.Contains(t, f.Problem, "not fully checked")
 		}
-		// Nothing here gives a load balancer an address, or answers for an API service.
-		user.deploy(src, davit.WithWait(true, wait.WithCheck(schema.GroupKind{Kind: "Service"}, wait.Exists),
-			wait.WithCheck(schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}, wait.Exists)))
+		var exempt []wait.Option // nothing here is a load balancer, an API service or an operator
+		for _, kind := range []string{"Service", "APIService.apiregistration.k8s.io", "Prometheus.monitoring.coreos.com", "Alertmanager.monitoring.coreos.com"} {
+			exempt = append(exempt, wait.WithCheck(schema.ParseGroupKind(kind), wait.Exists))
+		}
+		user.deploy(src, davit.WithWait(true, exempt...))
 		_, err := install.New(user.client).Uninstall(t.Context(), user.key, davit.WithWait(false))
 		require.NoError(t, err)
 	})
