@@ -139,6 +139,12 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 	}
 }
 
+func TestAnyHelmfileIsATemplateOnRequest(t *testing.T) {
+	t.Parallel()
+	dir := folder(t, "-- helmfile.yaml --\nreleases: [{name: {{ `a` }}, chart: echo}]")
+	assert.Equal(t, []string{"//a []"}, outline(load(t, dir, helmfile.WithVariables([]string{"HELMFILE_RENDER_YAML=true"}))))
+}
+
 // FuzzLoad checks that any helmfile gives a stack or a fault in the input. It is no template, since those can loop
 // and read any file, but its releases' keys are.
 func FuzzLoad(f *testing.F) {

@@ -237,7 +237,7 @@ func (h *helmfile) hasEnvironment() bool {
 // part decodes the part of a file that starts at that line.
 func (h *helmfile) part(file, part string, line int) (s spec, err error) {
 	doc := document{file: file}
-	if strings.HasSuffix(file, templateSuffix) {
+	if strings.HasSuffix(file, templateSuffix) || h.variables["HELMFILE_RENDER_YAML"] == "true" {
 		doc, err = h.render(h.dir, manifest.Origin{File: file, Line: line}, part, h.env.data())
 	} else {
 		doc.text = []byte(strings.Repeat("\n", line-1) + part)
