@@ -132,6 +132,7 @@ func parseYAML(file cueFile) (*ast.File, error) {
 // inject replaces the value of each field that has the attribute @timoni(runtime:TYPE:NAME) by that variable. It returns
 // those that are not set, which is a fault only if the field has no value of its own.
 func inject(file *ast.File, variables map[string]string) (unset []*manifest.Error, err error) {
+	replaced := map[ast.Node]ast.Node{}
 	ast.Walk(file, func(node ast.Node) bool {
 		field, isField := node.(*ast.Field)
 		for i := 0; isField && err == nil && i < len(field.Attrs); i++ {
@@ -148,11 +149,17 @@ func inject(file *ast.File, variables map[string]string) (unset []*manifest.Erro
 				err = faultAt(at, "the variable %s is not a %s", parts[2], parts[1])
 			} else {
 				ast.SetPos(value, field.Value.Pos())
+				replaced[field.Value] = value
 				field.Value = value
 			}
 		}
 		return err == nil
 	}, nil)
+	ast.Walk(file, nil, func(node ast.Node) { // the parser has pointed each reference at the value that it means
+		if reference, ok := node.(*ast.Ident); ok && replaced[reference.Node] != nil {
+			reference.Node = replaced[reference.Node]
+		}
+	})
 	return unset, err
 }
 

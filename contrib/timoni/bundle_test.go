@@ -46,12 +46,14 @@ func TestBundleOfSeveralFiles(t *testing.T) {
 bundle: instances: {
 	zebra: {module: url: "oci://example.com/m", namespace: names.namespace, values: {
 		upper: strings.ToUpper(shared), ratio: 1.0, kept: *"default" | string @timoni(runtime:string:UNSET)
-		text: string @timoni(runtime:string:TEXT)
-		count: int @timoni(runtime:number:COUNT)
+		_text: string @timoni(runtime:string:TEXT)
+		text: "\(_text)"
+		count: _count
 		on: false @timoni(runtime:bool:ON)
 	}}
 	apple: namespace: "b"
-}`,
+}
+_count: int @timoni(runtime:number:COUNT)`,
 		"deeper/more.yaml", "shared: word\nbundle:\n  instances:\n    apple:\n      module: {url: 'file://shop', version: 1.2.3}\n---\n",
 		"last.json", `{"bundle": {"instances": {"apple": {"values": {"replicas": 4, "hosts": ["a\/b"]}}}}}`,
 		"cue.mod/module.cue", `module: "example.com/bundle", language: version: "v0.9.0"`,
