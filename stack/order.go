@@ -53,7 +53,7 @@ func (s Stack) members(namespace string, selectors []string) ([]*member, error) 
 	}
 	for _, m := range members {
 		for _, text := range m.release.Needs {
-			need, err := m.resolve(text, members)
+			need, err := m.resolve(withNamespace(text, namespace), members)
 			if problems = append(problems, err); err == nil {
 				m.needs = append(m.needs, need)
 			}
@@ -68,6 +68,14 @@ func (s Stack) members(namespace string, selectors []string) ([]*member, error) 
 		return nil, err
 	}
 	return members, nil
+}
+
+// withNamespace fills in the namespace of a need that has an empty one.
+func withNamespace(need, namespace string) string {
+	if i := strings.LastIndex(need, "/"); i == 0 || i > 0 && need[i-1] == '/' {
+		return need[:i] + namespace + need[i:]
+	}
+	return need
 }
 
 // resolve returns the release that m means by a need. A cluster's name may have slashes.

@@ -34,7 +34,8 @@ type Release struct {
 	Options []upgrade.Option
 
 	// Needs are the releases that must be ready first, each as NAME, NAMESPACE/NAME or CLUSTER/NAMESPACE/NAME. Where a
-	// short form fits several, it means the one in this release's cluster, and then the one in its namespace.
+	// short form fits several, it means the one in this release's cluster, and then the one in its namespace. An empty
+	// NAMESPACE is that of the stack's record.
 	Needs []string
 	// Labels are for WithSelector, which also knows the labels "name" and "namespace".
 	Labels map[string]string

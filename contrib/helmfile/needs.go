@@ -52,7 +52,7 @@ func connect(members []member) error {
 	addTurns(members, needs)
 	for i := range members {
 		for _, j := range needs[i] {
-			members[i].Needs = append(members[i].Needs, members[i].nameOf(members[j], len(named[members[j].Name]) == 1))
+			members[i].Needs = append(members[i].Needs, members[i].nameOf(members[j]))
 		}
 	}
 	return nil
@@ -71,10 +71,9 @@ func (m member) parseNeed(need string) (id identity, given int) {
 	return id, len(parts)
 }
 
-// nameOf returns a form in which a need of m can mean no other release. Unique says that no other has its name.
-func (m member) nameOf(other member, unique bool) string {
+// nameOf returns the shortest form in which a need of m can mean no other release.
+func (m member) nameOf(other member) string {
 	switch {
-	case unique && other.Namespace == "":
 	case other.Settings.KubeContext != m.Settings.KubeContext:
 		return other.Settings.KubeContext + "/" + other.Namespace + "/" + other.Name
 	case other.Namespace != m.Namespace:

@@ -42,7 +42,7 @@ func TestNeedsAndClusters(t *testing.T) {
 			[]string{"/a/db []", "/b/db []", "arn:aws:eks:cluster/far/a/db []", "/a/web [db b/db arn:aws:eks:cluster/far/a/db]", "arn:aws:eks:cluster/far/b/web [a/db]"}},
 		"no namespace": {`releases:
 - {name: db, chart: echo}
-- {name: web, namespace: a, chart: echo, needs: [db]}`, []string{"//db []", "/a/web [db]"}},
+- {name: web, namespace: a, chart: echo, needs: [db]}`, []string{"//db []", "/a/web [/db]"}},
 		"releases that are off keep the order": {`values: [{cache: {enabled: false}}]
 releases:
 - {name: db, chart: echo}
@@ -60,7 +60,7 @@ releases: [{name: a, chart: echo}, {name: a, chart: echo, kubeContext: own}]
 -- top.yaml --
 kubeContext: top
 releases: [{name: b, chart: echo, kubeContext: own}]
-`, []string{"defaults//a []", "own//a []", "top//b [defaults//a own//a]", "environment//c [b]"}},
+`, []string{"defaults//a []", "own//a []", "top//b [defaults//a own//a]", "environment//c [top//b]"}},
 		"files keep their order": {`-- helmfile.d/1.yaml --
 releases: [{name: a, chart: ../echo}, {name: b, chart: ../echo, needs: [a]}]
 -- helmfile.d/2.yaml --
@@ -77,7 +77,10 @@ releases: [{name: b, chart: ../echo}]
 templates: {usual: {chart: echo, installed: true}}
 releases: [{name: a}, {name: b, installed: false}, {name: c, conditionTemplate: "{{ "{{ false }}" }}"}]`, []string{"//a []"}},
 	} {
-		assert.Equal(t, c.want, outline(load(t, folder(t, c.files))), name)
+		s := load(t, folder(t, c.files))
+		assert.Equal(t, c.want, outline(s), name)
+		_, err := s.Ordered("home")
+		assert.NoError(t, err, name)
 	}
 }
 
