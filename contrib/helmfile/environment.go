@@ -133,6 +133,9 @@ func (r *reader) decrypt(file string) (manifest.Values, error) {
 		return nil, err
 	}
 	plain, err := r.parent.Ask(sealed{file, data})
+	if plain.Failure != "" {
+		err = cmp.Or(err, errors.New(plain.Failure))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -29,6 +29,7 @@ type options struct {
 	environment string
 	variables   []string
 	limits      *isolate.Limits
+	late        bool
 	open        func(Chart) (manifest.Source, error)
 }
 
@@ -45,6 +46,10 @@ func WithVariables(environ []string) Option {
 // WithIsolation runs templates in a child process, which ends with the context or at one of the limits. Without it only
 // their output and nesting are bounded. It holds for the charts too, unless [WithSources] opens them.
 func WithIsolation(limits isolate.Limits) Option { return func(o *options) { o.limits = &limits } }
+
+// WithLateErrors lets a fault in one release's values, secrets or chart fail its rendering, and not Load. It is for a
+// run on a selection, whose user may lack the variables and keys of the other releases.
+func WithLateErrors(on bool) Option { return func(o *options) { o.late = on } }
 
 // WithSources has open make the source of each chart, once for all the releases that use it. It should leave the
 // reading to the first rendering. By default a folder without a Chart.yaml is taken for manifests, and all else for a
@@ -80,10 +85,13 @@ func Load(ctx context.Context, paths []string, opts ...Option) (_ stack.Stack, w
 	if len(paths) == 0 {
 		return stack.Stack{}, nil, &manifest.Error{Err: errors.New("no helmfile is given")}
 	}
-	req := request{Paths: paths, Environment: cmp.Or(o.environment, defaultEnvironment), Variables: o.variables}
+	req := request{Paths: paths, Environment: cmp.Or(o.environment, defaultEnvironment), Variables: o.variables, LateErrors: o.late}
 	read, err := reading().Run(ctx, o.limits, req, func(file sealed) (opened, error) {
 		values, warnings, err := sops.DecodeValues(ctx, file.Name, file.Data)
-		return opened{values, warnings}, err
+		if err != nil && o.late {
+			return opened{Failure: err.Error()}, context.Cause(ctx)
+		}
+		return opened{Values: values, Warnings: warnings}, err
 	})
 	if err != nil {
 		return stack.Stack{}, nil, err
@@ -105,6 +113,7 @@ func reading() child.Job[request, result, sealed, opened] {
 type request struct {
 	Paths, Variables []string
 	Environment      string
+	LateErrors       bool
 }
 
 type sealed struct {
@@ -115,6 +124,8 @@ type sealed struct {
 type opened struct {
 	Values   manifest.Values
 	Warnings []string
+	// Failure is an error after which the reading can go on.
+	Failure string
 }
 
 // filesAt returns the helmfiles that a path stands for.

@@ -51,6 +51,7 @@ type reader struct {
 	ctx         context.Context
 	parent      child.Parent[sealed, opened]
 	environment string
+	lateErrors  bool
 	variables   map[string]string
 	budget      input.Budget
 	secrets     hide.Secrets
@@ -65,7 +66,7 @@ type reader struct {
 var errNoEnvironment = errors.New("is not defined")
 
 func read(ctx context.Context, req request, parent child.Parent[sealed, opened]) (result, error) {
-	r := &reader{ctx: ctx, parent: parent, environment: req.Environment, variables: map[string]string{}}
+	r := &reader{ctx: ctx, parent: parent, environment: req.Environment, lateErrors: req.LateErrors, variables: map[string]string{}}
 	r.budget = input.Budget{MaxBytes: maxBytes, MaxValues: maxValues}
 	r.templates.shared, r.secrets, r.decrypted = map[string]*template.Template{}, hide.Secrets{}, map[string]manifest.Values{}
 	for _, variable := range req.Variables {

@@ -27,6 +27,8 @@ type member struct {
 	// KubeVersion and APIVersions are for rendering without a cluster.
 	KubeVersion string
 	APIVersions []string
+	// Failure is what its rendering is to fail with.
+	Failure string
 	// off is for a release that is not to be in the stack. Others may still name it.
 	off bool
 	// turn is the same for the releases of one helmfile, and higher for those of a later one.
@@ -146,11 +148,13 @@ func (h *helmfile) member(spec releaseSpec, selectors []text, locked lock) (m me
 	for _, api := range spec.APIVersions {
 		m.APIVersions = append(m.APIVersions, api.Value)
 	}
-	if m.Chart, err = h.chart(text{facts.Chart, spec.At}, facts.ChartVersion, m.Settings, locked); err != nil {
-		return m, err
-	}
 	e.data.Release = facts
-	m.Values, err = h.releaseValues(spec, e.data)
+	if m.Chart, err = h.chart(text{facts.Chart, spec.At}, facts.ChartVersion, m.Settings, locked); err == nil {
+		m.Values, err = h.releaseValues(spec, e.data)
+	}
+	if err != nil && h.lateErrors && h.ctx.Err() == nil && h.budget.Err() == nil {
+		m.Failure, err = h.secrets.Text(err.Error()), nil
+	}
 	return m, err
 }
 

@@ -29,7 +29,7 @@ func (o options) releases(read result) ([]stack.Release, error) {
 	releases := make([]stack.Release, len(read.Members))
 	for i, m := range read.Members {
 		opts, err := m.options()
-		if err == nil && sources[m.Chart] == nil {
+		if err == nil && m.Failure == "" && sources[m.Chart] == nil {
 			sources[m.Chart], err = o.open(known.chart(m.Chart))
 		}
 		if err != nil {
@@ -37,7 +37,7 @@ func (o options) releases(read result) ([]stack.Release, error) {
 		}
 		releases[i] = stack.Release{
 			Name: m.Name, Namespace: m.Namespace, Cluster: m.Settings.KubeContext,
-			Source: m.offline(sources[m.Chart]), Values: copied(m.Values), Options: opts, Needs: m.Needs, Labels: m.Labels,
+			Source: m.source(sources[m.Chart]), Values: copied(m.Values), Options: opts, Needs: m.Needs, Labels: m.Labels,
 		}
 	}
 	return releases, nil
@@ -114,13 +114,16 @@ func (m member) options() ([]upgrade.Option, error) {
 	return opts, nil
 }
 
-// offline returns a source that is told the file's kubeVersion and apiVersions when there is no cluster to ask.
-func (m member) offline(src manifest.Source) manifest.Source {
-	version, apis := m.KubeVersion, m.APIVersions
-	if src == nil || version == "" && len(apis) == 0 {
+// source returns its chart's, which is told the file's kubeVersion and apiVersions when there is no cluster to ask.
+func (m member) source(src manifest.Source) manifest.Source {
+	version, apis, failure := m.KubeVersion, m.APIVersions, m.Failure
+	if failure == "" && (src == nil || version == "" && len(apis) == 0) {
 		return src
 	}
 	return manifest.SourceFunc(func(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
+		if failure != "" {
+			return nil, fault(manifest.Origin{}, "%s", failure)
+		}
 		if in.Cluster == nil && in.ServerVersion == "" {
 			in.ServerVersion = version
 		}
