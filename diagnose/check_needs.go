@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"context"
+	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -76,7 +77,7 @@ func (s *survey) listNeeds(ctx context.Context) {
 			s.need(spare, home, right{resource: "namespaces"}, "get", "create", "patch")
 		}
 	}
-	for _, hook := range s.plan.Rendering.Hooks {
+	for _, hook := range slices.Concat(s.plan.Rendering.Hooks, s.plan.Rendering.UsableTests()) {
 		if s.wanted[hook.Ref] == nil { // it is for another verb
 			s.needsOf(ctx, &plan.Step{Change: release.Change{Ref: hook.Ref}, Resource: hook.Resource, Want: hook})
 		}

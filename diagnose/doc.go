@@ -1,3 +1,3 @@
-// Package diagnose finds out what is wrong: before an install with [Check], and after one with a support archive.
+// Package diagnose finds out what is wrong: before an install with [Check], and after one with [WriteArchive].
 // Neither changes anything.
 package diagnose
