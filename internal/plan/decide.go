@@ -55,7 +55,9 @@ func (d *draft) decide() error {
 	d.dropped = Filter(d.dropped, func(s *step) bool {
 		switch {
 		case s.Live == nil:
-			d.Gone = append(d.Gone, s.Ref)
+			if d.Gone = append(d.Gone, s.Ref); s.Entry.Carried != "" {
+				d.warn("%s was deleted by a run that meant to replace it, and has left its pods: delete them", s.Ref)
+			}
 		case d.HeldByPeer(&s.Step):
 			d.Gone, d.Scope = append(d.Gone, s.Ref), max(d.Scope, d.recording())
 		case d.Uninstalls():

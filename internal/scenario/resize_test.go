@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -147,6 +148,36 @@ func TestUnboundClaimStays(t *testing.T) {
 	warnings := w.deploy(spec(database(good, "2Gi"), "replicas: 0")).Plan.Warnings
 	assert.Contains(t, strings.Join(warnings, "\n"), "data-db-1 stays at 1Gi: it is not bound")
 	assert.Contains(t, w.field("sts/db", "spec.volumeClaimTemplates"), "2Gi")
+}
+
+func TestResizeKeepsWhatIsLeftToOthers(t *testing.T) {
+	w := begin(t)
+	w.create("admin", storageClass(true))
+	version := func(size string) []string {
+		return []string{
+			annotated(spec(database(good, size), "replicas: 1"), `davit.dev/ignore-fields: "spec.template.spec.containers[name=main].image"`),
+			"{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: db}, spec: {minReplicas: 2, maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db}}}",
+		}
+	}
+	w.deploy(version("1Gi")...)
+	w.edit("updater", "sts/db", "{spec: {replicas: 2, template: {spec: {containers: [{name: main, image: newer}]}}}}")
+	w.deploy(version("1Gi")...)
+	w.sizes()
+	pods := w.podUIDs()
+	w.deploy(version("2Gi")...)
+	assert.Equal(t, []string{"data-db-0=2Gi", "data-db-1=2Gi"}, w.sizes())
+	assert.Equal(t, pods, w.podUIDs())
+	assert.False(t, w.deploy(version("2Gi")...).Changed)
+
+	doomed := w.with()
+	doomed.traffic.Intercept(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if r := faults.Describe(req); r.Write && r.Method == http.MethodPatch && strings.HasSuffix(r.Path, "/statefulsets/db") {
+			return nil, faults.ErrDead
+		}
+		return next.RoundTrip(req)
+	})
+	w.fails(doomed.upgrade(w.source(version("3Gi")...)))
+	assert.Contains(t, strings.Join(w.must(w.uninstall()).Plan.Warnings, "\n"), "has left its pods")
 }
 
 // The StatefulSet has been scaled, restarted and edited by others, and would delete the claim of a replica that it lost.
