@@ -138,7 +138,11 @@ func (w diffWriter) abridged(changes []Change) {
 	}
 }
 
+// diffOf returns the lines of a diff with the images first, which a cut is not to hide.
 func diffOf(c Change) []string {
+	image := func(d FieldDiff) bool { return strings.HasSuffix(d.Path, ".image") }
+	others := slices.DeleteFunc(slices.Clone(c.Diff), image)
+	c.Diff = append(slices.DeleteFunc(slices.Clone(c.Diff), func(d FieldDiff) bool { return !image(d) }), others...)
 	var text strings.Builder
 	w := diffWriter{bufio.NewWriter(&text)}
 	w.fields(c)

@@ -63,6 +63,9 @@ func TestASummaryLeavesOutWhatIsLong(t *testing.T) {
 	assert.Regexp(t, "(?s)K/new: create\n~.*old99;.*for 1 of the new objects: why.*abridged", manyNew)
 
 	assert.Regexp(t, "(?s)old19;\n +... and 280 more lines.*abridged", summary(change(release.ActionUpdate, "old", 300)))
+	rolled := change(release.ActionUpdate, "old", 300)
+	rolled.Diff = append(rolled.Diff, release.FieldDiff{Path: "spec.containers[name=web].image", Wanted: "web:2"})
+	assert.Contains(t, summary(rolled), "web:2")
 	wide := change(release.ActionUpdate, "old", 1)
 	wide.Diff[0].Wanted = strings.Repeat("é", 1<<20)
 	assert.Less(t, len(summary(wide)), 1000)

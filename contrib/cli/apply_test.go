@@ -83,7 +83,9 @@ func TestALongPlanIsAbridged(t *testing.T) {
 	t.Parallel()
 	u := online(t)
 	app := u.app(configMap("a", strings.Repeat("line\n", 300)+"last"))
-	assert.NotContains(t, u.ok("plan", "web", app).stdout, "last")
+	summary := u.ok("plan", "web", app).stdout
+	assert.NotContains(t, summary, "last")
+	assert.Contains(t, summary, "give --diff")
 	for _, args := range [][]string{{"plan", "--diff"}, {"diff"}, {"install", "--dry-run", "--diff"}, {"plan", "-o", "json"}} {
 		assert.Contains(t, u.ok(append(args, "web", app)...).stdout, "last", args)
 	}

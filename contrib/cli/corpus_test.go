@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,7 +18,9 @@ func TestCorpus(t *testing.T) {
 	corpus.Each(t, cluster, func(t *testing.T, app corpus.App) {
 		u := offline(t).with("--kubeconfig", cluster.Kubeconfig(t), "-n", app.Namespace)
 		checker := corpus.NewChecker(t, cluster, app)
-		u.ok("install", app.Name, app.Older, "--wait=false")
+		saved := filepath.Join(t.TempDir(), "plan")
+		assert.Less(t, len(u.ok("plan", app.Name, app.Older, "--wait=false", "--out", saved).stdout), 32<<10, "a person can read the first plan")
+		u.ok("apply", saved)
 		checker.Check(t, corpus.Installed)
 		u.ok("upgrade", app.Name, app.Newer, "--wait=false", "--force")
 		checker.Check(t, corpus.Upgraded)

@@ -148,6 +148,9 @@ func (p *printer) marked(write func(io.Writer) error) {
 	_ = write(&text) // a Builder does not fail
 	colours := map[byte]terminal.Colour{'+': terminal.Green, '-': terminal.Red, '~': terminal.Yellow, '!': terminal.Yellow, '=': terminal.Cyan, '>': terminal.Cyan}
 	for line := range strings.Lines(clean(text.String())) {
+		if strings.HasPrefix(line, "  This is abridged") {
+			line = strings.Replace(line, "ask for the diff", "give --diff", 1)
+		}
 		painted.WriteString(p.palette.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
 	}
 	p.raw(painted.String())
