@@ -35,7 +35,7 @@ func (p *Plan) header() saved.Header {
 func (p *Plan) Key() release.Key { return p.header().Key() }
 
 // IsStack reports whether the plan is that of a stack.
-func (p *Plan) IsStack() bool { return p.header().Of != "" && p.header().Of != record.KindRelease }
+func (p *Plan) IsStack() bool { return p.header().Of == record.KindStack }
 
 // String says what the plan is for, on which cluster, and when it was made.
 func (p *Plan) String() string {

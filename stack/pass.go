@@ -158,7 +158,8 @@ func (p *pass) report() *Plan {
 	sum := fmt.Appendf(nil, "%s %s %q %d\n", p.Key, p.Operation, p.environment, p.rolledBackTo)
 	for _, m := range p.members() {
 		m.shown.ID = m.ID
-		out.Releases, sum = append(out.Releases, m.shown), fmt.Appendf(sum, "%q %t", m, m.shown.RenderedAgain != "")
+		shown := p.showing(m)
+		out.Releases, sum = append(out.Releases, shown), fmt.Appendf(sum, "%q %t", m, shown.RenderedAgain != "")
 		if m.shown.Plan != nil {
 			sum = append(sum, m.shown.Plan.Digest...)
 		}

@@ -183,7 +183,10 @@ func (p *pass) askBystanders(ctx context.Context) {
 		if i < 0 {
 			continue
 		}
-		m.cluster, m.settings = pruning[i].cluster, pruning[i].settings
+		if m.cluster, m.settings = pruning[i].cluster, pruning[i].settings; p.saved != nil {
+			p.recallWants(m)
+			continue
+		}
 		m.settings.Preflight, m.settings.Adoption, m.settings.OverwriteOwner, m.settings.SkipCRDs = false, release.AdoptAll, true, false
 		m.toSource()
 		if err := p.stage(ctx, m, m.cluster.api, false, nil); m.latest() == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/saved"
 	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
 )
@@ -32,6 +33,10 @@ type run struct {
 	store             record.Store[record.Stack]
 	// refusal is what is wrong with the call itself.
 	refusal error
+	// saved is the plan that the run applies, if any. accept is set if it does or makes one, and judges each pass once
+	// that is prepared, or has failed to be.
+	saved  *saved.Stack
+	accept func(ctx context.Context, p *pass, failure error) error
 
 	// These belong to the latest plan.
 	state    record.Stack
@@ -78,7 +83,7 @@ func (r *run) configure(m *member) error {
 		}
 		s = opt.With(s, m.release.Options...)
 	}
-	if s = opt.With(s, r.options...); s.DryRun && !r.DryRun {
+	if s = opt.With(r.savedSettings(m, s), r.options...); s.DryRun && !r.DryRun {
 		return errs.Invalid("its client is for dry runs, and the stack's is not")
 	}
 	if r.Heard() {
@@ -86,7 +91,7 @@ func (r *run) configure(m *member) error {
 	}
 	s.Stack, s.Cluster, s.DryRun, s.PlanDigest, s.Approve = r.Stack, m.cluster.label, r.DryRun, "", nil
 	s.Owner, s.OverwriteOwner = r.owner(), s.OverwriteOwner || s.Adoption == release.AdoptAll
-	if r.PlanDigest != "" || r.Approve != nil || r.approve != nil {
+	if r.PlanDigest != "" || r.Approve != nil || r.approve != nil || r.saved != nil {
 		s.Approve = m.holdToShown
 	}
 	if s.Atomic = (s.Atomic || r.atomic()) && m.release != nil; r.atomic() && s.MaxHistory > 0 {
@@ -166,6 +171,9 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Stack], aim 
 	}
 	if err = p.prepare(ctx); err == nil && !head.Exists() && len(p.staying) > 0 {
 		r.makeHome, err = p.findHome(ctx)
+	}
+	if r.accept != nil {
+		err = stderrors.Join(r.accept(ctx, p, err), err)
 	}
 	r.pass, r.shown = p, p.report()
 	return err

@@ -45,6 +45,9 @@ the cluster and the storage that the plan was made with. After a failure, plan a
 		if s.given("namespace") && s.flags.namespace != key.Namespace {
 			return errors.Errorf("%s is %s, not in namespace %s: leave --namespace out", args[0], saved, s.flags.namespace)
 		}
+		if saved.IsStack() {
+			return s.applyStack(saved, flags)
+		}
 		client, _, err := s.openToChange(key.Name, flags)
 		if err != nil {
 			return err
@@ -57,6 +60,21 @@ the cluster and the storage that the plan was made with. After a failure, plan a
 		res, err := upgrade.New(client, defaults...).ApplyPlan(s.ctx, saved, append(only[upgrade.Option](flags.given()), safeguard...)...)
 		return s.report(key, flags, res, err)
 	})
+}
+
+func (s *session) applyStack(saved *planfile.Plan, f *runFlags) error {
+	if s.given("backup") {
+		return errors.Errorf("--backup is for one release, and this is %s", saved)
+	}
+	o, err := s.openStack(saved.Key().Name)
+	if err != nil {
+		return err
+	}
+	if !f.dryRun {
+		s.warnIfExposed("records", s.records())
+	}
+	res, err := o.ApplyPlan(s.ctx, saved, s.stackOptions(f)...)
+	return s.reportStack(f, res, err)
 }
 
 func planCipher(keyFiles []string) (storage.Cipher, error) {
@@ -106,7 +124,11 @@ func (f *outFlags) save(s *session, plan *planfile.Plan) error {
 	if f.cipher == nil {
 		s.progress.Warn(f.path + " holds any Secrets and decrypted values in full, and is not encrypted: give --" + planKeyFlag)
 	}
-	if next := sibling(s.cmd, "apply "+shellWord(f.path), "carries it out"); next != "" {
+	beside := s.cmd
+	if plan.IsStack() && beside.HasParent() { // a stack's own apply takes files
+		beside = beside.Parent()
+	}
+	if next := sibling(beside, "apply "+shellWord(f.path), "carries it out"); next != "" {
 		s.progress.Hint("the plan is saved: " + next)
 	}
 	return nil

@@ -137,3 +137,20 @@ func TestDriftOfAllReleases(t *testing.T) {
 	assert.Regexp(t, `calm +\S+ +unknown`, out)
 	assert.Regexp(t, `edited +\S+ +1 create`, out)
 }
+
+func TestApplyASavedStack(t *testing.T) {
+	t.Parallel()
+	u := online(t)
+	file, key := filepath.Join(t.TempDir(), "shop.plan"), u.file("key", strings.Repeat("ab", 32))
+	helmfile := u.product(twoReleases, map[string]string{"web": configMap("web", "1"), "db": configMap("db", "1")})
+	planned := u.ok("stack", "plan", "shop", helmfile, "-e", "staging", "--out", file, "--plan-key-file", key)
+	assert.Regexp(t, `^RELEASE +LOSES-DATA.*\n\S+/db +0 +0 +0 +1 create\n`, planned.stdout)
+	assert.Contains(t, planned.stderr, "saved: davit apply "+file)
+	require.NoError(t, os.RemoveAll(filepath.Dir(helmfile)))
+
+	later := offline(t).with("--kubeconfig", u.cluster.Kubeconfig(t), "--plan-key-file", key)
+	later.fails("--backup is for one release", "apply", file, "--backup", "b")
+	assert.Contains(t, later.ok("apply", file).stdout, "ENVIRONMENT: staging")
+	assert.Equal(t, "1", u.live("web", "key"))
+	later.fails("has moved on", "apply", file)
+}

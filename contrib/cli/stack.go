@@ -52,13 +52,18 @@ func (a *app) stackPlanCommand() *cobra.Command {
 		Long: `Show what applying a stack would change, release by release, and the plan's digest.
 
 It takes no lock and changes nothing. It takes the flags of apply, and that apply with
---plan-digest does only what was shown.`,
+--plan-digest does only what was shown. With --out it saves the plan for the command
+apply FILE, which renders no release again.`,
 	}
 	flags := newStackFlags(cmd)
+	flags.out = newOutFlags(cmd)
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
 	cmd.Flags().Lookup("dry-run").Hidden = true
 	return a.onStackFiles(cmd, func(s *session, name string, files []string) error {
 		flags.run.dryRun = true
+		if err := flags.out.check(s); err != nil {
+			return err
+		}
 		res, err := flags.apply(s, name, files, davit.WithDryRun(true))
 		if res == nil {
 			return err
@@ -89,6 +94,8 @@ type stackFlags struct {
 	*selection
 	run    *runFlags
 	source *sourceFlags
+	// out is nil for apply.
+	out *outFlags
 }
 
 func newStackFlags(cmd *cobra.Command) stackFlags {
@@ -113,7 +120,15 @@ func (f stackFlags) apply(s *session, name string, files []string, extra ...stac
 		s.warnIfExposed("records", s.records())
 		f.source.warnIfStoredPlain(s)
 	}
-	return o.Apply(s.ctx, o.key, want, slices.Concat(s.stackOptions(f.run), []stack.Option{stack.WithSelector(f.selectors...)}, extra)...)
+	opts := slices.Concat(s.stackOptions(f.run), []stack.Option{stack.WithSelector(f.selectors...)}, extra)
+	if f.out == nil || f.out.path == "" {
+		return o.Apply(s.ctx, o.key, want, opts...)
+	}
+	saved, res, err := o.Plan(s.ctx, o.key, want, opts...)
+	if err == nil {
+		err = f.out.save(s, saved)
+	}
+	return res, err
 }
 
 // stackOptions returns those of the user's flags, which override the files'.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,9 +58,32 @@ func (s *session) reportStack(f *runFlags, res *stack.Result, err error) error {
 }
 
 func (p *printer) stackPlan(plan *stack.Plan, refusal error) {
+	if len(plan.Releases) > 1 && !plan.Empty() {
+		p.stackOverview(plan)
+	}
 	if p.stackDiff(plan); refusal == nil {
 		p.field("DIGEST", plan.Digest)
 	}
+}
+
+// stackOverview puts on top what would otherwise be spread over the releases.
+func (p *printer) stackOverview(plan *stack.Plan) {
+	for _, r := range plan.Releases {
+		for _, alert := range cmp.Or(r.Plan, &release.Plan{}).Alerts {
+			p.line("! %s", oneLine(alert))
+		}
+	}
+	table(p, "RELEASE LOSES-DATA DELETED RESTARTS CHANGES", plan.Releases, func(r stack.ReleasePlan) []string {
+		if r.Plan == nil {
+			return []string{r.ID.String(), "?", "?", "?", "not planned"}
+		}
+		count := func(has func(release.Change) bool) string {
+			return strconv.Itoa(len(r.Plan.Changes) - len(slices.DeleteFunc(slices.Clone(r.Plan.Changes), has)))
+		}
+		return []string{r.ID.String(), count(func(c release.Change) bool { return c.LosesData }),
+			strconv.Itoa(r.Plan.Count(release.ActionDelete) + r.Plan.Count(release.ActionRecreate)), count(func(c release.Change) bool { return c.Restarts }), r.Plan.String()}
+	})
+	p.raw("\n")
 }
 
 func (p *printer) stackDiff(plan *stack.Plan) {

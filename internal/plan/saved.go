@@ -27,7 +27,8 @@ func (e Env) renderSaved(ctx context.Context, renderer object.Renderer, head *re
 	if err != nil {
 		return nil, err
 	}
-	if out.Digest != from.Digest {
+	// In a stack, the scope of a kind that an operator makes is known only in the release's turn.
+	if out.Digest != from.Digest && !e.Peers.Done {
 		return nil, errs.New(release.ErrPlanChanged, "the saved objects would not be applied as they are: a kind's scope has changed, or another version of davit saved them")
 	}
 	out.Warnings = slices.Clone(from.Warnings)

@@ -20,12 +20,17 @@ func OptionsOf(s opt.Settings) Options {
 	return Options{Planning: s.Planning, MaxHistory: s.MaxHistory, Atomic: s.Atomic, CleanupOnFailure: s.CleanupOnFailure, Wait: s.Wait}
 }
 
+// Set lays the options over s.
+func (o Options) Set(s *opt.Settings) {
+	o.Diff = s.Diff
+	s.Planning, s.MaxHistory, s.Atomic, s.CleanupOnFailure, s.Wait = o.Planning, o.MaxHistory, o.Atomic, o.CleanupOnFailure, o.Wait
+}
+
 // Between returns the defaults with the saved options over them, and the call's over those. The call may say how the
 // plan is carried out, but not what it is.
 func Between[O opt.Option](defaults opt.Settings, o Options, call []O) (opt.Settings, error) {
 	s := defaults
-	s.Planning, s.MaxHistory, s.Atomic, s.CleanupOnFailure, s.Wait = o.Planning, o.MaxHistory, o.Atomic, o.CleanupOnFailure, o.Wait
-	s.Diff = defaults.Diff
+	o.Set(&s)
 	if s = opt.With(s, call...); s.Values != nil || !reflect.DeepEqual(OptionsOf(s).Planning, o.Planning) {
 		return s, errs.Invalid("an option that decides a plan, such as values, hooks or adoption, cannot be changed when it is applied: plan again with it")
 	}

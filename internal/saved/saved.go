@@ -21,16 +21,20 @@ import (
 type File struct {
 	Header  Header   `json:"-"`
 	Release *Release `json:"release,omitempty"`
+	Stack   *Stack   `json:"stack,omitempty"`
 }
 
 // Whole reports whether the file has what its header promises.
 func (f *File) Whole() bool {
-	return f.Header.Of == record.KindRelease && f.Release != nil && f.Release.Rendering != nil
+	if f.Header.Of == record.KindStack {
+		return f.Release == nil && f.Stack != nil
+	}
+	return f.Header.Of == record.KindRelease && f.Stack == nil && f.Release != nil && f.Release.Rendering != nil
 }
 
 // Header is what anybody who has the file can read.
 type Header struct {
-	// Of is record.KindRelease, or the kind of a stack's record.
+	// Of is record.KindRelease, or record.KindStack.
 	Of        string         `json:"of"`
 	Namespace string         `json:"namespace"`
 	Name      string         `json:"name"`
