@@ -152,3 +152,12 @@ func TestWhatCannotBePlannedCannotBeSaved(t *testing.T) {
 	}
 	w.rests(want)
 }
+
+func TestASavedStackMakesItsNamespace(t *testing.T) {
+	w := begin(t)
+	w.key.Namespace += "-own"
+	want := of(w.release("a", cm("a", 1)), w.release("b", cm("b", 1)), w.release("c a b", cm("c", 1)))
+	saved, _ := w.save(want, davit.WithCreateNamespace(true))
+	w.must(w.applySaved(saved))
+	w.rests(want)
+}

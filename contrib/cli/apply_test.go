@@ -100,6 +100,8 @@ func TestUninstallEndsWithTheCommandThatDeletesTheRest(t *testing.T) {
 	lines := strings.Split(strings.TrimSpace(u.ok("uninstall", "web").stdout), "\n")
 	u.fails("there is no release", "history", "web")
 
+	assert.Contains(t, u.ok("uninstall", "web", "--allow-data-loss").stderr, "Hint: davit purge")
+
 	split, err := exec.CommandContext(t.Context(), "sh", "-c", `printf '%s\n' `+lines[len(lines)-1]).Output()
 	require.NoError(t, err)
 	words := strings.Split(strings.TrimSpace(string(split)), "\n")

@@ -31,7 +31,7 @@ func (a *app) onBackup(cmd *cobra.Command, run func(s *session, b *backup.Backup
 		if err != nil {
 			return err
 		}
-		s.progress.begin(cmd.Name() + " backup " + key.String())
+		s.progress.Begin(cmd.Name() + " backup " + key.String())
 		return run(s, backup.New(client, key, opts...), args)
 	})
 }

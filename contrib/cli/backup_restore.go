@@ -49,7 +49,7 @@ An object that exists and differs is left alone without --overwrite. It can be r
 			return err
 		}
 		if !*overwrite {
-			s.progress.hint("--overwrite replaces what differs")
+			s.progress.Hint("--overwrite replaces what differs")
 		}
 		if err == nil && *exitCode {
 			return errors.WithMessage(ErrChanges, "what differs from the backup is left alone")

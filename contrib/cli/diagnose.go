@@ -49,7 +49,7 @@ or masked, or does not fit in --max-size and --timeout, is listed and is no fail
 		}
 		const shown = 20
 		for _, gap := range report.Missing[:min(len(report.Missing), shown)] {
-			s.progress.warn(gap.What + ": " + gap.Why)
+			s.progress.Warn(gap.What + ": " + gap.Why)
 		}
 		if file != stream {
 			show(s.out, report, func() {

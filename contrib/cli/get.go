@@ -57,7 +57,7 @@ func (a *app) getPart(part, short string, write func(*printer, *release.Release)
 		if !*reveal {
 			masked := davit.Masked(rel)
 			if !reflect.DeepEqual(masked.Values, rel.Values) {
-				s.progress.hint("decrypted values are masked: --show-decrypted prints them")
+				s.progress.Hint("decrypted values are masked: --show-decrypted prints them")
 			}
 			rel = masked
 		}

@@ -71,7 +71,7 @@ func (s *session) report(key release.Key, f *runFlags, res *release.Result, err 
 	})
 	for _, c := range res.Plan.Changes {
 		if c.Action == release.ActionKeep && strings.Contains(c.Reason, dataLossWords) && err == nil && o.Purge == "" && !s.given("allow-data-loss") {
-			s.progress.hint("--allow-data-loss deletes what is kept for its data")
+			s.progress.Hint("--allow-data-loss deletes what is kept for its data")
 			break
 		}
 	}

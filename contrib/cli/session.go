@@ -26,7 +26,7 @@ type session struct {
 	cmd      *cobra.Command
 	ctx      context.Context
 	out      *printer
-	progress display
+	progress *progress.Display
 
 	loader  clientcmd.ClientConfig
 	cluster *kube.Cluster
@@ -36,7 +36,7 @@ type session struct {
 func (a *app) newSession(cmd *cobra.Command, stderr io.Writer) *session {
 	// client-go would log each request that a signal cuts short, across the display.
 	s := &session{app: a, cmd: cmd, ctx: klog.NewContext(cmp.Or(cmd.Context(), context.Background()), klog.Logger{})}
-	s.progress = display{progress.New(s.ctx, stderr)}
+	s.progress = progress.New(s.ctx, stderr)
 	// Both streams may be one terminal, so the live display has to go before a result is written.
 	s.out = &printer{w: cmd.OutOrStdout(), format: a.flags.output, palette: terminal.PaletteFor(cmd.OutOrStdout()), before: s.progress.Stop}
 	full, _ := cmd.Flags().GetBool("diff")
@@ -131,7 +131,7 @@ func (s *session) newClient(driver storage.Driver, extra ...davit.ClientOption) 
 	if err != nil {
 		return nil, err
 	}
-	opts := slices.Concat([]davit.ClientOption{davit.WithEvents(s.progress.event)}, s.clientOptions,
+	opts := slices.Concat([]davit.ClientOption{davit.WithEvents(s.progress.Event)}, s.clientOptions,
 		only[davit.ClientOption](slices.Concat(s.deployOptions, s.timeouts())), extra)
 	if driver != nil {
 		opts = append(opts, davit.WithStorage(driver))

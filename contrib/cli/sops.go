@@ -17,7 +17,7 @@ func (f *valueFlags) decrypt(s *session, name string, data []byte, isCUE bool, k
 	defer cancel()
 	values, warnings, err := sops.DecodeValues(ctx, name, data)
 	for _, warning := range warnings {
-		s.progress.warn(warning)
+		s.progress.Warn(warning)
 	}
 	if f.decrypted = true; err != nil || kind != kindModule {
 		return values, err
@@ -38,6 +38,6 @@ func (f *valueFlags) decrypt(s *session, name string, data []byte, isCUE bool, k
 // warnIfStoredPlain is for a run that will record the values. Whether a program's own storage encrypts is unknown.
 func (f *valueFlags) warnIfStoredPlain(s *session) {
 	if p := s.records(); f.decrypted && len(p.keyFiles) == 0 && (p.location != "" || s.storage == nil) {
-		s.progress.warn("the release's records will hold the decrypted values, and are not encrypted: give " + p.keyFlag)
+		s.progress.Warn("the release's records will hold the decrypted values, and are not encrypted: give " + p.keyFlag)
 	}
 }

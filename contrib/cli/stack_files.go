@@ -61,7 +61,7 @@ func (f *sourceFlags) loadStack(s *session, files []string, environment string) 
 			helmfile.WithEnvironment(cmp.Or(environment, os.Getenv("HELMFILE_ENVIRONMENT"))),
 			helmfile.WithVariables(os.Environ()), helmfile.WithSources(f.chartOpener(s)), helmfile.WithLateErrors(s.given("selector")))...)
 		for _, warning := range warnings {
-			s.progress.warn(warning)
+			s.progress.Warn(warning)
 		}
 	}
 	if len(bundle) > 0 && err == nil {

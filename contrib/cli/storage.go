@@ -46,7 +46,7 @@ func (p place) inCluster() bool {
 
 func (s *session) warnIfExposed(what string, p place) {
 	if !p.inSecrets() && len(p.keyFiles) == 0 {
-		s.progress.warn(what + " hold Secrets, and are stored outside Secrets without encryption: give " + p.keyFlag)
+		s.progress.Warn(what + " hold Secrets, and are stored outside Secrets without encryption: give " + p.keyFlag)
 	}
 }
 

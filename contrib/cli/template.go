@@ -137,7 +137,7 @@ func (f *offlineFlags) prepareInput(s *session) (err error) {
 	}
 	if in.Namespace, err = s.currentNamespace(); err != nil {
 		in.Namespace = "default"
-		s.progress.warn("rendering for namespace default: " + err.Error())
+		s.progress.Warn("rendering for namespace default: " + err.Error())
 	}
 	for _, path := range f.lookup {
 		file, data, err := s.read(path)
@@ -167,5 +167,5 @@ func (f *offlineFlags) renderInput(s *session, src manifest.Source) (*manifest.B
 }
 
 func (f *offlineFlags) warn(s *session, warning string) {
-	s.progress.warn(hide.Marked(warning, f.in.Values))
+	s.progress.Warn(hide.Marked(warning, f.in.Values))
 }

@@ -20,7 +20,8 @@ func (a *app) uninstallCommand() *cobra.Command {
   4. Run the post-uninstall hooks, and remove the history.
 
 CRDs, namespaces, volumes and claims are kept without --allow-data-loss, and objects with
-a keep mark always. A release that is not installed is no failure.`,
+a keep mark always. It ends with the command that deletes them. A release that is not
+installed is no failure.`,
 	}
 	flags, removal := newRunFlags(cmd).forRun(), newRemovalFlags(cmd)
 	return a.onRelease(cmd, func(s *session, name string) error {
@@ -29,6 +30,9 @@ a keep mark always. A release that is not installed is no failure.`,
 			return err
 		}
 		res, err := install.New(client).Uninstall(s.ctx, key, append(only[install.UninstallOption](s.options(flags)), removal()...)...)
+		if purge := sibling(cmd, "purge NAME KIND/NAME...", "deletes what an earlier uninstall has kept"); purge != "" && err == nil && res.Release.Revision == 0 && s.given("allow-data-loss") {
+			s.progress.Hint(purge)
+		}
 		return s.report(key, flags, res, err)
 	})
 }

@@ -58,7 +58,7 @@ func (f *valueFlags) assign(s *session, values manifest.Values) (_ manifest.Valu
 		stdinRead = stdinRead || path == stream
 		name, data, err := s.read(path)
 		if err == nil && len(data) == 0 { // as when the command that was to fill it has failed
-			s.progress.warn("--set-file: " + name + " is empty")
+			s.progress.Warn("--set-file: " + name + " is empty")
 		}
 		return data, err
 	}
@@ -106,7 +106,7 @@ func (f *valueFlags) readValues(s *session, path string, kind sourceKind) (value
 		values, err = timoni.ParseValuesContext(ctx, name, data, isolation(&f.limitFlags, timoni.WithIsolation)...)
 	}
 	for _, warning := range warnings {
-		s.progress.warn(warning)
+		s.progress.Warn(warning)
 	}
 	if len(values) == 0 && (readOnce(path) || len(bytes.TrimSpace(data)) == 0) {
 		f.hollow = name

@@ -66,7 +66,7 @@ func (a *app) waitCommand() *cobra.Command {
 		if f.until == "delete" {
 			await = wait.New(s.cluster, opts...).Gone
 		}
-		s.progress.begin("wait for " + f.until)
+		s.progress.Begin("wait for " + f.until)
 		err = await(ctx, targets...)
 		for _, status := range unready(err) {
 			last[status.Ref] = status

@@ -97,6 +97,19 @@ func TestASavedPlanArrivesAsADirectRunDoes(t *testing.T) {
 	assert.False(t, w.must(w.apply(idle)).Changed)
 }
 
+func TestASavedPlanMakesItsNamespaceAndRunsItsHooks(t *testing.T) {
+	w := begin(t)
+	w.key.Namespace += "-own"
+	for _, v := range []string{"1", "2"} {
+		web := annotated(deployment("web", "sim.test/web:1"), "davit.dev/restart-on-config: 'true'")
+		saved, preview := w.save(w.source(cm("a", v), container(web, "envFrom: [{configMapRef: {name: a}}]"),
+			hook(job("migrate", testcluster.ImageReady), "pre-install,pre-upgrade", "")), davit.WithCreateNamespace(true))
+		assert.Equal(t, v == "2", w.change(preview.Plan, "Deployment/web").Restarts)
+		assert.Len(t, w.must(w.apply(saved)).Plan.Hooks, 1)
+		assert.Equal(t, "1", w.field("job/migrate", "status.succeeded"))
+	}
+}
+
 func TestASavedPlanIsRefusedOnceThingsMoveOn(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
