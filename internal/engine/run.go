@@ -100,6 +100,12 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Release]) er
 	target.Atomic = r.executing.Atomic
 	p, err := plan.Prepare(ctx, r.env, head, target, r.planning, r.Timeout)
 	if p != nil {
+		if moved, err := r.awaitHeld(ctx, p, head.State); err != nil {
+			return err
+		} else if moved {
+			r.changed = true
+			return r.prepare(ctx, head)
+		}
 		r.job = newJob(r.Session, r.env, p, r.executing.MaxHistory)
 	}
 	return err

@@ -89,6 +89,24 @@ func Move(entries []Entry, to, apiVersion string, take func(*Entry) *fieldpath.S
 	return append(out, with(target, gained))
 }
 
+// Part returns the entry with only those of its fields that are in set, and whether there are any.
+func Part(e Entry, set *fieldpath.Set) (Entry, bool) {
+	part := Owned(&e).Intersection(set)
+	return with(e, part), !part.Empty()
+}
+
+// Add returns entries with the fields of e given to its manager, whose entry keeps its time.
+func Add(entries []Entry, e Entry) []Entry {
+	i := slices.IndexFunc(entries, func(o Entry) bool {
+		return o.Manager == e.Manager && o.Operation == e.Operation && o.Subresource == e.Subresource
+	})
+	if entries = slices.Clone(entries); i < 0 {
+		return append(entries, e)
+	}
+	entries[i] = with(entries[i], Owned(&entries[i]).Union(Owned(&e)))
+	return entries
+}
+
 // Restamp returns entries with those that name one of the stale versions moved to another of the same group.
 func Restamp(entries []Entry, stale []string, to schema.GroupVersion) []Entry {
 	entries = slices.Clone(entries)

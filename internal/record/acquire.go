@@ -3,7 +3,9 @@ package record
 import (
 	"context"
 	"crypto/rand"
+	stderrors "errors"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -24,6 +26,8 @@ type Claim struct {
 	Patience time.Duration
 	// Endurance is how long the holder goes on trying to regain a lock that an outage has put in doubt.
 	Endurance time.Duration
+	// Yield gives up as soon as the holder shows a sign of life.
+	Yield bool
 	// Queued, if set, is called for each holder that the claim has to wait for.
 	Queued func(*release.LockedError)
 }
@@ -56,6 +60,8 @@ func (s Store[S]) Acquire(ctx context.Context, head *Head[S], claim Claim) (*Loc
 			if !errors.Is(err, storage.ErrConflict) {
 				return nil, errors.Wrapf(err, "locking %s %s", s.Kind, head.Key)
 			}
+		} else if claim.Yield && head.version != first {
+			return nil, head.Lock.refusal(head.Key)
 		} else if err := queue.pause(ctx, head.Key, head.Lock); err != nil {
 			return nil, err
 		}
@@ -119,8 +125,26 @@ func (q *queue) expired(version string, h *Holder) bool {
 	return q.watched >= term
 }
 
+func (h *Holder) refusal(key release.Key) *release.LockedError {
+	return &release.LockedError{Key: key, Holder: h.Name, Operation: release.Operation(h.Operation), Since: h.Since}
+}
+
+// Outlive takes the lock from a holder that has died, calls do, and frees it. If the holder lives, the error is a
+// *release.LockedError, and comes with its next renewal.
+func (s Store[S]) Outlive(ctx context.Context, head *Head[S], claim Claim, do func() error) error {
+	if head.Lock == nil {
+		return do()
+	}
+	claim.Yield, claim.Queued, claim.Patience = true, nil, math.MaxInt64
+	lock, err := s.Acquire(ctx, head, claim)
+	if err != nil {
+		return err
+	}
+	return stderrors.Join(do(), lock.Release(ctx))
+}
+
 func (q *queue) pause(ctx context.Context, key release.Key, h *Holder) error {
-	locked := &release.LockedError{Key: key, Holder: h.Name, Operation: release.Operation(h.Operation), Since: h.Since}
+	locked := h.refusal(key)
 	if !time.Now().Before(q.giveUp) {
 		return locked
 	}

@@ -68,6 +68,8 @@ type Holder struct {
 	TermMS    int64     `json:"termMs"`
 	// Beat makes each renewal differ: an API server gives an unchanged object no new version.
 	Beat int64 `json:"beat"`
+	// Pins says that the holder may come to refer to any of its namespace's packs.
+	Pins bool `json:"pins,omitempty"`
 }
 
 // Exists reports whether the head was found in storage.

@@ -40,18 +40,23 @@ func (s *Session) Bound(ctx context.Context, phase func(context.Context) error) 
 	return phase(ctx)
 }
 
+// Claim returns the terms on which the call takes a lock.
+func (s *Session) Claim(ctx context.Context) record.Claim {
+	return record.Claim{
+		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout,
+		Queued: func(locked *release.LockedError) {
+			s.Emit(ctx, release.Event{Type: release.EventQueued, Message: locked.Error()})
+		},
+	}
+}
+
 // Locked calls do under the lock of the record whose head was last read, with a context that ends if the lock is lost.
 // The lock is freed also when a caller's function panics. A dry run takes none, and gets nil.
 func Locked[S record.State](ctx context.Context, s *Session, store record.Store[S], head *record.Head[S], do func(context.Context, *record.Lock[S]) error) (err error) {
 	if s.DryRun {
 		return do(ctx, nil)
 	}
-	lock, err := store.Acquire(ctx, head, record.Claim{
-		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout,
-		Queued: func(locked *release.LockedError) {
-			s.Emit(ctx, release.Event{Type: release.EventQueued, Message: locked.Error()})
-		},
-	})
+	lock, err := store.Acquire(ctx, head, s.Claim(ctx))
 	if err != nil {
 		return err
 	}
