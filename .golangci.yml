@@ -151,6 +151,25 @@ linters:
             - pkg: github.com/davit/davit/backup
             - pkg: github.com/davit/davit/upgrade
             - pkg: github.com/davit/davit/internal/object
+        hold-data-pack:
+          files: ["${base-path}/internal/hold/*.go", "${base-path}/internal/data/*.go", "${base-path}/internal/pack/*.go", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/internal/plan
+            - pkg: github.com/davit/davit/internal/engine
+            - pkg: github.com/davit/davit/internal/restore
+            - pkg: github.com/davit/davit$
+            - pkg: github.com/davit/davit/install
+            - pkg: github.com/davit/davit/rollback
+            - pkg: github.com/davit/davit/backup
+            - pkg: github.com/davit/davit/upgrade
+        only-backup-volume-links-these:
+          files: ["$all", "!**/backup/volume/*.go", "!**/internal/pack/*.go", "!**/contrib/**", "!**/bench/**", "!**/examples/**", "!$test"]
+          deny:
+            - pkg: github.com/davit/davit/backup/volume
+            - pkg: github.com/davit/davit/internal/pack
+            - pkg: k8s.io/client-go/tools/remotecommand
+            - pkg: github.com/restic/chunker
+            - pkg: github.com/klauspost/compress
         plan:
           files: ["${base-path}/internal/plan/*.go", "!$test"]
           deny:

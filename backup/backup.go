@@ -1,5 +1,5 @@
 // Package backup saves Kubernetes objects, and the history of releases, and brings them back.
-// It does not save the data in volumes.
+// With an option of package backup/volume it saves the files in claims too.
 //
 // A [Backup] is a handle on one named backup in any storage.Driver:
 //
@@ -26,6 +26,7 @@ import (
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
 )
 
@@ -104,7 +105,8 @@ func (b *Backup) Annotate(ctx context.Context, annotations map[string]string, op
 	})
 }
 
-// Delete removes the backup, which is gone when it returns. Deleting an absent or a damaged backup succeeds.
+// Delete removes the backup, which is gone when it returns, and the data of its volumes that no other backup shares.
+// Deleting an absent or a damaged backup succeeds.
 func (b *Backup) Delete(ctx context.Context) error {
 	absent := false
 	err := b.bounded(ctx, &b.settings, func(ctx context.Context) error {
@@ -112,8 +114,12 @@ func (b *Backup) Delete(ctx context.Context) error {
 		absent = err == nil && !head.Exists() && head.Damage == nil // its namespace, where the lock would go, may be absent too
 		return err
 	})
-	if err != nil || absent {
+	if err != nil {
 		return err
+	}
+	if absent { // a Delete that was killed may have left data behind
+		b.sweep(ctx, session.New(b.key, release.OperationDelete, b.settings.Call), false)
+		return nil
 	}
 	return b.change(ctx, release.OperationDelete, b.settings, func(ctx context.Context, w *writer) error { return w.commit(ctx, state{}) })
 }

@@ -20,9 +20,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/davit/davit/internal/data"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/object"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
 )
 
 // The layout of an archive. Only the objects' files end in .yaml, so kubectl passes over the rest.
@@ -30,6 +33,7 @@ const (
 	headerFile    = "davit-backup"
 	objectsFolder = "objects"
 	recordsFolder = "records"
+	volumesFolder = "volumes"
 )
 
 // An object's file is at most fileGrowth times as long as its JSON, plus half of fileOverhead. The other half is for tar.
@@ -45,6 +49,7 @@ type header struct {
 	// Size is that of the backup before compression.
 	Size     int64           `json:"size"`
 	Releases []headerRelease `json:"releases,omitempty"`
+	Volumes  []data.Summary  `json:"volumes,omitempty"`
 }
 
 type headerRelease struct {
@@ -59,8 +64,11 @@ func (r headerRelease) file(part int) string {
 	return path.Join(recordsFolder, r.Namespace, r.Name, fmt.Sprint(part))
 }
 
-// Export writes the backup to w as a tar.gz, with one file of plain YAML for each object. Secrets in it are not
-// encrypted, whatever the storage. After an error, what was written is incomplete, and Import refuses it.
+func volumeFile(v data.Summary) string { return path.Join(volumesFolder, v.Namespace, v.Claim+".tar") }
+
+// Export writes the backup to w as a tar.gz, with one file of plain YAML for each object and a tar for each
+// volume, which needs volume.WithData. Secrets in it are not encrypted, whatever the storage. After an error, what was
+// written is incomplete, and Import refuses it.
 func (b *Backup) Export(ctx context.Context, w io.Writer) error {
 	r, err := b.openCurrent(ctx)
 	if err == nil {
@@ -73,17 +81,28 @@ func (b *Backup) export(ctx context.Context, r *reader, w io.Writer) error {
 	if w == nil {
 		return errs.Invalid("the writer is nil")
 	}
-	zip := gzip.NewWriter(w)
+	mover, err := needMover(b.settings.Volumes, len(r.state.Volumes))
+	if err != nil {
+		return err
+	}
+	level := gzip.DefaultCompression
+	if len(r.state.Volumes) > 0 {
+		level = gzip.BestSpeed
+	}
+	zip, _ := gzip.NewWriterLevel(w, level) // fails only on a bad level
 	out := tarWriter{Writer: tar.NewWriter(zip), created: r.state.Created}
 	h := header{Format: r.state.Format(), summary: r.state.summary, Size: r.state.size()}
 	for _, saved := range r.state.Releases {
 		h.Releases = append(h.Releases, headerRelease{saved.Namespace, saved.Name, saved.Revision, len(saved.Parts), saved.KeepsGenerated})
 	}
-	data, err := json.Marshal(h)
+	for _, v := range r.state.Volumes {
+		h.Volumes = append(h.Volumes, v.Summary)
+	}
+	text, err := json.Marshal(h)
 	if err != nil {
 		return err
 	}
-	if err := out.add(headerFile, int64(len(data)), bytes.NewReader(data)); err != nil {
+	if err := out.add(headerFile, int64(len(text)), bytes.NewReader(text)); err != nil {
 		return err
 	}
 	for i, saved := range r.state.Releases {
@@ -104,6 +123,13 @@ func (b *Backup) export(ctx context.Context, r *reader, w io.Writer) error {
 	if err != nil {
 		return err
 	}
+	call := session.New(b.key, release.OperationExport, b.settings.Call)
+	for _, from := range b.sources(b.key, r.state) {
+		open := func(length int64) (io.Writer, error) { return out, out.begin(volumeFile(from.Summary), length) }
+		if err := mover.Export(ctx, call, from, open); err != nil {
+			return errors.WithMessagef(err, "the data of %s", from.Ref())
+		}
+	}
 	return cmp.Or(out.Close(), zip.Close())
 }
 
@@ -112,8 +138,12 @@ type tarWriter struct {
 	created time.Time
 }
 
+func (w tarWriter) begin(name string, size int64) error {
+	return w.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: w.created})
+}
+
 func (w tarWriter) add(name string, size int64, contents io.Reader) error {
-	if err := w.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: w.created}); err != nil {
+	if err := w.begin(name, size); err != nil {
 		return err
 	}
 	_, err := io.Copy(w, contents)

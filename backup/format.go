@@ -8,6 +8,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/davit/davit/internal/data"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
@@ -46,6 +47,7 @@ type state struct {
 	Objects  record.Blob    `json:"objects,omitzero"`
 	Index    record.Blob    `json:"index,omitzero"`
 	Releases []savedRelease `json:"releases,omitempty"`
+	Volumes  []data.Volume  `json:"volumes,omitempty"`
 	// Imported says that objects came from an archive, where they may have been edited.
 	Imported bool `json:"imported,omitempty"`
 }
@@ -87,7 +89,15 @@ func (s state) exists() bool { return len(s.Index.Chunks) > 0 }
 
 // Format implements record.State.
 func (s state) Format() int {
-	return record.FormatOf(slices.ContainsFunc(s.Releases, func(r savedRelease) bool { return r.KeepsGenerated }))
+	return formatOf(slices.ContainsFunc(s.Releases, func(r savedRelease) bool { return r.KeepsGenerated }), len(s.Volumes) > 0)
+}
+
+// formatOf is higher with volumes, since an older program would restore their claims empty.
+func formatOf(keepsGenerated, holdsVolumes bool) int {
+	if holdsVolumes {
+		return 3
+	}
+	return record.FormatOf(keepsGenerated)
 }
 
 // Blobs implements record.State.
@@ -99,10 +109,13 @@ func (s state) Blobs() []record.Blob {
 	for _, r := range s.Releases {
 		blobs = append(blobs, r.Parts...)
 	}
+	for _, v := range s.Volumes {
+		blobs = append(blobs, v.Listing, v.Pieces)
+	}
 	return blobs
 }
 
-// size is over maxSize if any blob's size is out of range, so that no sum can wrap round.
+// size leaves the volumes out, which have no limit. It is over maxSize if any blob's size is out of range, so that no sum can wrap round.
 func (s state) size() int64 {
 	blobs := []record.Blob{s.Objects}
 	for _, r := range s.Releases {
@@ -128,6 +141,9 @@ func (s state) info(key release.Key) *Info {
 	}
 	for _, r := range s.Releases {
 		info.Releases = append(info.Releases, ReleaseInfo{Namespace: r.Namespace, Name: r.Name, Revision: r.Revision})
+	}
+	for _, v := range s.Volumes {
+		info.Volumes = append(info.Volumes, VolumeInfo(v.Summary))
 	}
 	return info
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/davit/davit/internal/data"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
@@ -26,6 +27,7 @@ import (
 
 // Import stores an archive that Export wrote as this backup. It changes no object. An archive that is cut short,
 // damaged or over a limit gives release.ErrInvalid, and leaves an earlier backup of that name as it was.
+// One that holds the data of volumes needs volume.WithData.
 func (b *Backup) Import(ctx context.Context, archive io.Reader, opts ...SaveOption) (info *Info, err error) {
 	err = b.change(ctx, release.OperationImport, opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if err := w.mayWrite(); err != nil {
@@ -34,6 +36,12 @@ func (b *Backup) Import(ctx context.Context, archive io.Reader, opts ...SaveOpti
 		in := &importing{writer: w}
 		if err := in.begin(archive); err != nil {
 			return err
+		}
+		if len(in.header.Volumes) > 0 {
+			if err := in.expectVolumes(ctx); err != nil {
+				return err
+			}
+			defer in.importer.Close()
 		}
 		if err := w.assemble(ctx, &in.next, func(objects *sink) error { return in.readFiles(ctx, objects) }); err != nil {
 			return err
@@ -57,6 +65,9 @@ type importing struct {
 	parts map[string]*record.Blob
 	// recordsSize is that of those which have come.
 	recordsSize int64
+	// volumeFiles are those that are still to come.
+	volumeFiles map[string]data.Summary
+	importer    data.Importer
 }
 
 // allowance fails once far more has been unpacked than stored, so that padding costs no time.
@@ -104,7 +115,7 @@ func (in *importing) begin(archive io.Reader) error {
 	}
 	h := &in.header
 	err = json.Unmarshal(data, h)
-	switch format := record.FormatOf(slices.ContainsFunc(h.Releases, func(r headerRelease) bool { return r.KeepsGenerated })); {
+	switch format := formatOf(slices.ContainsFunc(h.Releases, func(r headerRelease) bool { return r.KeepsGenerated }), len(h.Volumes) > 0); {
 	case h.Format > format:
 		return errors.Wrapf(release.ErrNewerFormat, "the archive has format %d, and this version reads up to %d", h.Format, format)
 	case err != nil || h.Format < 1:
@@ -156,7 +167,7 @@ func (in *importing) readFiles(ctx context.Context, objects *sink) error {
 	for ctx.Err() == nil {
 		name, size, err := in.nextFile()
 		if errors.Is(err, io.EOF) {
-			return in.end(ctx, len(objects.index))
+			return in.end(ctx, objects)
 		} else if err != nil {
 			return err
 		}
@@ -164,6 +175,8 @@ func (in *importing) readFiles(ctx context.Context, objects *sink) error {
 		switch {
 		case in.parts[name] != nil:
 			err = in.readPart(ctx, name, size)
+		case in.volumeFiles[name].Claim != "":
+			err = in.readVolume(ctx, name, size)
 		case !strings.HasPrefix(name, objectsFolder+"/"):
 			err = errs.Invalid("it does not belong in the archive, or is there twice")
 		case len(objects.index) == in.header.Count:
@@ -243,15 +256,15 @@ func decodeFile(name string, data []byte) (obj tree, err error) {
 	return manifest.ParseValues(name, data)
 }
 
-func (in *importing) end(ctx context.Context, count int) error {
+func (in *importing) end(ctx context.Context, objects *sink) error {
 	if _, err := io.Copy(io.Discard, in.source); err != nil { // gzip's checksum is at the very end
 		return unreadable(err)
 	}
-	if count != in.header.Count || len(in.parts) > 0 {
+	if count := len(objects.index); count != in.header.Count || len(in.parts) > 0 {
 		return errs.Invalid("the archive lacks %d of the objects and %d of the records that its header names", in.header.Count-count, len(in.parts))
 	}
-	if in.DryRun {
-		return nil
+	if err := in.endVolumes(ctx, objects); err != nil || in.DryRun {
+		return err
 	}
 	_, err := in.readReleases(ctx, in.next)
 	if errors.Is(err, release.ErrDamaged) {

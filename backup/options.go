@@ -10,6 +10,7 @@ import (
 
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/restore"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/storage"
@@ -69,6 +70,7 @@ func WithAllowPartial(on bool) SaveOption {
 // WithOverwrite replaces the objects that exist and differ, and restores a release that has moved on as a new
 // revision. By default both are reported and left alone. An object that another release now holds also needs
 // davit.WithOverwriteOwner. A volume is never taken from its claim, nor made to lose the policy Retain.
+// To replace the files in one, davit.WithAllowDataLoss is needed too.
 func WithOverwrite(on bool) RestoreOption {
 	return restoreOption(func(s *opt.Settings) { s.Overwrite = on })
 }
@@ -89,6 +91,12 @@ func WithReleases(on bool) RestoreOption {
 func WithNamespaceMap(oldToNew map[string]string) RestoreOption {
 	oldToNew = maps.Clone(oldToNew)
 	return restoreOption(func(s *opt.Settings) { s.NamespaceMap = oldToNew })
+}
+
+// WithStorageClassMap gives the claims of each key's class, and the claim templates of StatefulSets, the value's.
+// It is a transformer, so a release's stored manifests keep their classes.
+func WithStorageClassMap(oldToNew map[string]string) RestoreOption {
+	return WithTransform(restore.MapClasses(maps.Clone(oldToNew)))
 }
 
 // WithFilter restores only the objects that keep accepts. It is given their references as saved.
@@ -125,6 +133,9 @@ func checkOptions(s *opt.Settings) error {
 	}
 	if slices.ContainsFunc(s.Transformers, func(t manifest.Transformer) bool { return t == nil }) {
 		return errs.Invalid("a transformer is nil")
+	}
+	if mover := moverOf(s.Volumes); mover != nil {
+		return mover.Check(s.Volumes)
 	}
 	return nil
 }

@@ -16,11 +16,13 @@ import (
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/restore"
+	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
 
-// Verify reads the whole backup, and checks every checksum, object and revision. Damage gives release.ErrDamaged.
+// Verify reads the whole backup, and checks every checksum, object, revision and file. Damage gives release.ErrDamaged.
+// A backup that holds the data of volumes needs volume.WithData among the handle's options.
 func (b *Backup) Verify(ctx context.Context) (info *Info, err error) {
 	err = b.bounded(ctx, &b.settings, func(ctx context.Context) error {
 		return b.view(ctx, func(s state) error {
@@ -31,7 +33,10 @@ func (b *Backup) Verify(ctx context.Context) (info *Info, err error) {
 			if err := r.each(ctx, func(int, *unstructured.Unstructured) error { return nil }); err != nil {
 				return err
 			}
-			if _, err = b.readReleases(ctx, s); err == nil {
+			if _, err = b.readReleases(ctx, s); err != nil {
+				return err
+			}
+			if _, err = b.verifyVolumes(ctx, session.New(b.key, release.OperationVerify, b.settings.Call), b.settings.Volumes, s); err == nil {
 				info = s.info(b.key)
 			}
 			return err

@@ -121,7 +121,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, head, index, objects, history, inventory, contents string) {
 		b := forge(t, func(s *state) { _ = json.Unmarshal([]byte(head), s) }, index, objects, history, inventory, contents)
 		_, verifyErr := b.Verify(t.Context())
-		_, _, err := b.prepare(t.Context(), opt.Restoring{NamespaceMap: map[string]string{"a": "c"}})
+		_, _, err := b.prepare(t.Context(), nil, &opt.Settings{Restoring: opt.Restoring{NamespaceMap: map[string]string{"a": "c"}}})
 		if verifyErr != nil {
 			require.Error(t, err, "a restore refuses what Verify does")
 			require.True(t, errors.Is(verifyErr, release.ErrDamaged) || errors.Is(verifyErr, release.ErrNotFound), verifyErr)

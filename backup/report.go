@@ -27,7 +27,9 @@ type Info struct {
 	// Size is that of the objects and histories in bytes, before compression.
 	Size     int64         `json:"size"`
 	Releases []ReleaseInfo `json:"releases,omitempty"`
-	// Consistent says that all was read at one point in time. If not, a warning says why.
+	// Volumes are the claims whose files it holds.
+	Volumes []VolumeInfo `json:"volumes,omitempty"`
+	// Consistent says that all objects were read at one point in time. If not, a warning says why.
 	Consistent bool `json:"consistent"`
 	// Missing lists what could not be read. A backup with any is partial.
 	Missing  []string `json:"missing,omitempty"`
@@ -42,6 +44,17 @@ type ReleaseInfo struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Revision  int    `json:"revision"`
+}
+
+// VolumeInfo describes the saved files of a claim.
+type VolumeInfo struct {
+	Namespace string `json:"namespace"`
+	Claim     string `json:"claim"`
+	// Size is that of the files in bytes, before sharing and compression. Files counts folders and links too.
+	Size  int64 `json:"size"`
+	Files int64 `json:"files"`
+	// Stopped says that no pod was using the claim while it was copied.
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 // Outcome is what a restore did with an object or a release, or in a dry run would do.

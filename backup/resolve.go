@@ -104,7 +104,11 @@ func (s *saving) resolve(ctx context.Context, selection Selection) (all []listin
 		owned = append(owned, s.ofRelease(key, inv)...)
 	}
 	// This sets the save's point in time, which must come after the records were copied.
-	claims, err := s.claimsOf(ctx, owned)
+	claimants := owned
+	if s.volumes.Copy != "" { // whoever asks for a StatefulSet and for data means its data
+		claimants = slices.Concat(all, owned)
+	}
+	claims, err := s.claimsOf(ctx, claimants)
 	return slices.Concat(all, owned, claims), err
 }
 

@@ -21,8 +21,11 @@ import (
 // makes the namespaces that are missing, writes in dependency order, and links objects to their restored owners.
 // Unless davit.WithWait says otherwise, it then waits for those that were ready when they were saved.
 //
+// Claims whose files were saved are filled before their workloads start. That needs volume.WithData, and a failure of it
+// ends the restore. A volume that holds data is replaced only with WithOverwrite and davit.WithAllowDataLoss.
+//
 // An object that fails does not stop the rest. The report has an outcome for each, and comes with an error too,
-// unless the backup could not be read or the plan was refused. Restore deletes nothing, and after a crash is simply
+// unless the backup could not be read or the plan was refused. Restore deletes no object, and after a crash is simply
 // run again. With davit.WithDryRun the server judges each object, and nothing changes. With davit.WithApproval or
 // davit.WithPlanDigest such a dry run comes first.
 func (b *Backup) Restore(ctx context.Context, opts ...RestoreOption) (*Report, error) {
@@ -35,7 +38,7 @@ func (b *Backup) Restore(ctx context.Context, opts ...RestoreOption) (*Report, e
 		if s.Impersonate != nil && env.API.Cluster.Config() == nil {
 			return errs.Invalid("impersonation needs a client that was made from a rest.Config")
 		}
-		if r, p, err = b.prepare(ctx, s.Restoring); err == nil {
+		if r, p, err = b.prepare(ctx, call, &s); err == nil {
 			env.API, err = env.API.Discover(ctx)
 		}
 		return err
@@ -59,14 +62,17 @@ func (b *Backup) Restore(ctx context.Context, opts ...RestoreOption) (*Report, e
 }
 
 // prepare reads and verifies the whole backup, and works out what each object becomes.
-func (b *Backup) prepare(ctx context.Context, options opt.Restoring) (r *reader, p *restore.Plan, err error) {
+func (b *Backup) prepare(ctx context.Context, call *session.Session, options *opt.Settings) (r *reader, p *restore.Plan, err error) {
 	err = b.view(ctx, func(s state) (err error) {
 		if r, err = b.open(ctx, s); err != nil {
 			return err
 		}
 		saved := restore.Backup{Imported: s.Imported, Each: r.each, Object: r.object}
-		if saved.Releases, err = b.readReleases(ctx, s); err == nil {
-			p, err = restore.Prepare(ctx, saved, options)
+		if saved.Releases, err = b.readReleases(ctx, s); err != nil {
+			return err
+		}
+		if saved.Volumes, err = b.volumesToRestore(ctx, call, options, s); err == nil {
+			p, err = restore.Prepare(ctx, saved, options.Restoring)
 		}
 		return err
 	})

@@ -24,10 +24,18 @@ import (
 // Save stores what the selector selects, as it is at one point in time; Info.Consistent says whether the cluster
 // allowed that. Objects are streamed, so memory does not grow with their size. Until Save succeeds, an earlier
 // backup of that name stays as it was. With davit.WithDryRun it reads all and stores nothing.
+//
+// The files in claims are saved only with volume.WithData; otherwise a warning names the claims. If workloads that
+// were stopped for that do not become ready again, the backup is stored, and its Info comes with the error.
 func (b *Backup) Save(ctx context.Context, selector Selector, opts ...SaveOption) (info *Info, err error) {
 	err = b.change(ctx, release.OperationSave, opt.With(b.settings, opts...), func(ctx context.Context, w *writer) error {
 		if err := w.mayWrite(); err != nil {
 			return err
+		}
+		if w.volumes.Copy != "" {
+			if err := w.pin(ctx); err != nil {
+				return err
+			}
 		}
 		const tries = 3
 		for try := 1; ; try++ {
@@ -36,17 +44,20 @@ func (b *Backup) Save(ctx context.Context, selector Selector, opts ...SaveOption
 			if errors.Is(err, errMoved) {
 				continue
 			}
-			if err == nil {
-				err = w.commit(ctx, s.next)
-			}
 			if err != nil {
 				return err
 			}
-			info = s.next.info(b.key)
-			for _, warning := range slices.Concat(info.Missing, info.Warnings) {
-				w.Emit(ctx, release.Event{Type: release.EventWarning, Message: warning})
-			}
-			return nil
+			return s.withVolumes(ctx, func() error {
+				s.next.Missing, s.next.Warnings = bound(s.next.Missing), bound(s.next.Warnings)
+				if err := w.commit(ctx, s.next); err != nil {
+					return err
+				}
+				info = s.next.info(b.key)
+				for _, warning := range slices.Concat(info.Missing, info.Warnings) {
+					w.Emit(ctx, release.Event{Type: release.EventWarning, Message: warning})
+				}
+				return nil
+			})
 		}
 	})
 	return info, err
@@ -66,6 +77,9 @@ type saving struct {
 	mu         sync.Mutex
 	next       state
 	unreadable []error
+	claims     []kube.Ref
+	// runs are the copies of volumes that have left a trace on a selected object.
+	runs map[release.Key]bool
 
 	// pin is held by the first list until it has set version, the point in time that all others ask for.
 	pin     sync.Mutex
@@ -82,7 +96,7 @@ func (s *saving) run(ctx context.Context, selector Selector, last bool) error {
 	if err != nil {
 		return err
 	}
-	s.heads = map[release.Key]record.Release{}
+	s.heads, s.runs = map[release.Key]record.Release{}, map[release.Key]bool{}
 	s.next.summary = summary{
 		Created: time.Now().UTC().Truncate(time.Second), Description: s.Description, Annotations: s.Annotations,
 		ServerVersion: s.apis.Version.GitVersion, Consistent: true,

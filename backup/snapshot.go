@@ -232,7 +232,7 @@ func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, 
 	}
 	delete(p.wanted, ref.Name)
 	_, isRecord := fields.Map(obj.Object, "metadata", "labels")[storage.BucketLabel]
-	if (isRecord && object.Is(ref, object.Secret, object.ConfigMap)) || (p.keep != nil && !p.keep(obj)) {
+	if (isRecord && object.Is(ref, object.Secret, object.ConfigMap)) || (p.keep != nil && !p.keep(obj)) || !p.unhold(obj) {
 		return size, nil
 	}
 	added, err := p.objects.add(obj)
@@ -240,6 +240,7 @@ func (p *pager) take(ctx context.Context, obj *unstructured.Unstructured) (int, 
 		return 0, storeError{err}
 	}
 	if added {
+		p.noteClaim(obj)
 		p.Emit(ctx, release.Event{Type: release.EventObject, Ref: ref, Action: release.ActionSave})
 	}
 	return size, nil

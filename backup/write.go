@@ -25,6 +25,9 @@ type writer struct {
 	*session.Session
 	opt.Metadata
 	opt.Saving
+	volumes opt.Volumes
+	// pinned is set once the call may store packs.
+	pinned bool
 	// old is the backup as the call found it.
 	old state
 	// lock is nil in a dry run.
@@ -33,7 +36,7 @@ type writer struct {
 
 // change calls do under the backup's lock. What do writes and does not commit is collected.
 func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.Settings, do func(context.Context, *writer) error) error {
-	w := &writer{Backup: b, Session: session.New(b.key, operation, s.Call), Metadata: s.Metadata, Saving: s.Saving}
+	w := &writer{Backup: b, Session: session.New(b.key, operation, s.Call), Metadata: s.Metadata, Saving: s.Saving, volumes: s.Volumes}
 	var head *record.Head[state]
 	err := b.bounded(ctx, &s, func(ctx context.Context) (err error) {
 		if operation == release.OperationDelete || (operation != release.OperationAnnotate && Existing(s.Existing) == Replace) {
@@ -51,6 +54,10 @@ func (b *Backup) change(ctx context.Context, operation release.Operation, s opt.
 			return w.Bound(ctx, func(ctx context.Context) error { return do(ctx, w) })
 		})
 	}
+	// What is left of a backup that was damaged, or whose last writer died, is not known.
+	if w.lock != nil && (w.pinned || len(w.old.Volumes) > 0 || head.Damage != nil || head.Lock != nil) {
+		b.sweep(ctx, w.Session, w.pinned || len(w.old.Volumes) > 0)
+	}
 	return w.Finish(ctx, errors.WithMessagef(err, "%s backup %s", operation, b.key))
 }
 
@@ -59,7 +66,7 @@ func (w *writer) commit(ctx context.Context, next state) error {
 		return err
 	}
 	if !record.Fits(next) {
-		return errs.Invalid("its releases and annotations do not fit in its head: split it into several backups")
+		return errs.Invalid("its releases, volumes and annotations do not fit in its head: split it into several backups")
 	}
 	if err := context.Cause(ctx); err != nil || w.lock == nil {
 		return err
@@ -196,6 +203,7 @@ func (w *writer) merge(ctx context.Context, next *state, objects *sink) error {
 			next.Releases, mixed = append(next.Releases, r), true
 		}
 	}
+	next.Volumes = overlayVolumes(w.old.Volumes, next.Volumes)
 	next.Annotations = record.Overlay(w.old.Annotations, next.Annotations)
 	if next.Description == "" {
 		next.Description = w.old.Description

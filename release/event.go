@@ -31,6 +31,8 @@ const (
 	EventApplied EventType = "applied"
 	// EventProgress: the State of Ref has changed during a wait.
 	EventProgress EventType = "progress"
+	// EventBytes: Bytes of the files in the claim Ref have been saved, verified or restored, as Message says too.
+	EventBytes EventType = "bytes"
 	// EventRollingBack: an atomic run failed with Err and is being undone.
 	EventRollingBack EventType = "rolling-back"
 	// EventFinished is a call's last event. Err is the error that it returns.
@@ -55,6 +57,8 @@ type Event struct {
 	Err     error
 	// Pod and Container are set for a line of a log.
 	Pod, Container string
+	// Bytes and TotalBytes are those of an EventBytes. A save knows its total only in its last event.
+	Bytes, TotalBytes int64
 }
 
 // String returns the event as one line for a log, without control characters.
@@ -107,5 +111,7 @@ func (e Event) MarshalJSON() ([]byte, error) {
 		Container string     `json:"container,omitempty"`
 		Message   string     `json:"message,omitempty"`
 		Error     string     `json:"error,omitempty"`
-	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Stack, e.Cluster, e.Ref, e.Action, e.State, e.Pod, e.Container, e.Message, failure})
+		Bytes     int64      `json:"bytes,omitempty"`
+		Total     int64      `json:"totalBytes,omitempty"`
+	}{e.Type, e.Time, e.Key.Namespace, e.Key.Name, e.Operation, e.Stack, e.Cluster, e.Ref, e.Action, e.State, e.Pod, e.Container, e.Message, failure, e.Bytes, e.TotalBytes})
 }

@@ -64,6 +64,8 @@ const (
 	OperationSave     Operation = "save"
 	OperationAnnotate Operation = "annotate"
 	OperationDelete   Operation = "delete"
+	OperationVerify   Operation = "verify"
+	OperationExport   Operation = "export"
 )
 
 // Summary describes one revision, without its contents.

@@ -8,6 +8,8 @@ import (
 	"crypto/sha256"
 
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/internal/oldkey"
 )
 
 const keyIDSize = 8
@@ -55,13 +57,16 @@ func (r keyRing) Encrypt(_ context.Context, plaintext, associatedData []byte) ([
 	return r[0].aead.Seal(bytes.Clone(r[0].id), nil, plaintext, associatedData), nil
 }
 
-func (r keyRing) Decrypt(_ context.Context, ciphertext, associatedData []byte) ([]byte, error) {
+func (r keyRing) Decrypt(ctx context.Context, ciphertext, associatedData []byte) ([]byte, error) {
 	if len(ciphertext) < keyIDSize {
 		return nil, errors.Wrap(ErrDamaged, "it is cut short")
 	}
 	id, sealed := ciphertext[:keyIDSize], ciphertext[keyIDSize:]
-	for _, key := range r {
+	for i, key := range r {
 		if bytes.Equal(key.id, id) {
+			if i > 0 {
+				oldkey.Note(ctx)
+			}
 			plaintext, err := key.aead.Open(nil, nil, sealed, associatedData)
 			if err != nil {
 				return nil, errors.Wrap(ErrDamaged, "it was altered, or moved from another entry")

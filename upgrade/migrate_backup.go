@@ -26,8 +26,8 @@ func (r *migrating) everything(c *census) backup.Selection {
 }
 
 func (r *migrating) save(ctx context.Context, what backup.Selection, policy backup.Existing, more ...backup.SaveOption) error {
-	// A revision that is damaged already is no reason to stay on the old version.
-	whole := opt.All(func(s *opt.Settings) { s.AllowPartial, s.AllowDamaged = false, true })
+	// A revision that is damaged already is no reason to stay on the old version. The old controller scales nothing back.
+	whole := opt.All(func(s *opt.Settings) { s.AllowPartial, s.AllowDamaged, s.Volumes.IdleOwners = false, true, r.Kinds })
 	options := []backup.SaveOption{opt.All(r.shared), backup.WithExisting(policy), whole}
 	info, err := r.Backup.Save(ctx, what, append(options, more...)...)
 	if err == nil && policy == backup.Fail {

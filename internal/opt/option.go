@@ -132,3 +132,11 @@ func Apply(f Func) ForApply { return ForApply{Deploy(f)} }
 
 // All makes f an option of the client and of every verb.
 func All(f Func) ForAll { return ForAll{Apply(f)} }
+
+// ForSaveAndRestore is taken by saving and by restoring a backup, and by the handle as a default.
+type ForSaveAndRestore struct{ ForSave }
+
+func (ForSaveAndRestore) forRestore() {}
+
+// SaveAndRestore makes f an option of both.
+func SaveAndRestore(f Func) ForSaveAndRestore { return ForSaveAndRestore{ForSave{ForBackup{f}}} }

@@ -29,6 +29,7 @@ type Settings struct {
 	Executing
 	Saving
 	Restoring
+	Volumes Volumes
 
 	// The client's alone.
 	Storage     storage.Driver

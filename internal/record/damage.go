@@ -60,7 +60,7 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 	case summed && bits.OnesCount(uint(h.Format^format)) == 1:
 		why = "a bit of its format number has changed"
 	// This comes first because the state says which format it needs, and damage can change that.
-	case !summed && h.Sum != "" && h.Format <= FormatOf(true) && h.Sum != headSum(e.Data, h.Format):
+	case !summed && h.Sum != "" && h.Format <= max(FormatOf(true), format) && h.Sum != headSum(e.Data, h.Format):
 		why = "it fails its checksum"
 	case h.Format > format:
 		return nil, errors.Wrapf(release.ErrNewerFormat, "%s %s has format %d, which this version cannot read", s.Kind, key, h.Format)

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/data"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/parallel"
@@ -53,6 +54,9 @@ type pass struct {
 	// shared has the connections of all impersonated users, and strangers caches the owners that are looked for in the cluster.
 	shared    func() (*http.Client, error)
 	strangers sync.Map
+	// filler is nil if no claim is to be filled. restarted are the workloads that it had stopped.
+	filler    data.Filler
+	restarted []kube.Ref
 }
 
 // item is a copy of a step that follows the object through a pass. Only one goroutine at a time changes it.
@@ -63,6 +67,8 @@ type item struct {
 	live *object.Meta
 	// absent is set if a survey has shown that there is no such object, and leaving if a dry run finds it being deleted.
 	absent, leaving bool
+	// met says that there was a live object.
+	met bool
 	// written says that this restore, or one that died, made the live object. It may lack some owners while unlinked.
 	written, unlinked bool
 	// state is a digest of what a dry run would write, and over what.
@@ -97,6 +103,10 @@ func (r *pass) open(tier object.Tier) []*item {
 
 // run returns only what ends the restore. The objects' own failures are in their items.
 func (r *pass) run(ctx context.Context) error {
+	return r.withVolumes(ctx, func() error { return r.restoreAll(ctx) })
+}
+
+func (r *pass) restoreAll(ctx context.Context) error {
 	// A release's lock may have to live in one of these.
 	if err := r.Bound(ctx, r.createNamespaces); err != nil {
 		return err
@@ -179,8 +189,10 @@ func (r *pass) writeAll(ctx context.Context) error {
 			r.linkOwners(ctx, false)
 		}
 		batch := r.open(tier)
-		r.survey(ctx, batch)
-		if err := r.write(ctx, batch, false); err != nil {
+		if err := r.aroundClaims(ctx, tier, func() error {
+			r.survey(ctx, batch)
+			return r.write(ctx, batch, false)
+		}); err != nil {
 			return err
 		}
 		r.awaitKinds(ctx, batch)
@@ -269,6 +281,9 @@ func (r *pass) awaitKinds(ctx context.Context, batch []*item) {
 // awaitReady does not wait if an object has failed, since what depends on that may never be ready.
 func (r *pass) awaitReady(ctx context.Context) error {
 	ready := targets(r.items, func(it *item) bool { return it.wasReady && it.shown().Action != release.ActionKeep })
+	for _, ref := range r.restarted {
+		ready = append(ready, wait.Ref(ref))
+	}
 	if !r.Wait || r.DryRun || len(ready) == 0 || slices.ContainsFunc(r.items, func(it *item) bool { return it.Err != nil }) {
 		return nil
 	}

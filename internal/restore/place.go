@@ -17,6 +17,7 @@ import (
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/hold"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/retry"
@@ -169,6 +170,10 @@ func (p *placing) place(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if live != nil {
+		hold.Unmark(live)
+		p.keepStorage(live)
+	}
 	switch it.absent = false; {
 	case live == nil:
 		live, err = p.create(ctx)
@@ -204,6 +209,7 @@ func (p *placing) create(ctx context.Context) (*unstructured.Unstructured, error
 		if err := p.reclaimVolume(ctx, body); err != nil {
 			return nil, err
 		}
+		p.chooseClass(ctx, body)
 	}
 	live, err := p.user.Create(ctx, p.it.resource, body, object.ManagerRestore)
 	if err == nil {

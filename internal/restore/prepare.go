@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/davit/davit/internal/data"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/mask"
@@ -33,6 +34,8 @@ type Plan struct {
 	// steps are in the order of restoring, and releases in that of locking.
 	steps    []step
 	releases []*SavedRelease
+	// claims is what a mover is asked for, if the backup holds the data of any claim that is restored.
+	claims data.Restoring
 }
 
 // step is what a plan remembers of one object. The object itself is read again when its turn comes.
@@ -56,6 +59,8 @@ type step struct {
 	finished bool
 	// exact says that nothing changes it on the way.
 	exact bool
+	// filled marks a claim whose files the backup holds.
+	filled bool
 }
 
 // Prepare reads the whole backup, and makes no request of the cluster.
@@ -85,6 +90,7 @@ func Prepare(ctx context.Context, b Backup, options opt.Restoring) (*Plan, error
 			s.fail(nil, errs.Invalid("%s and %s would both become it", twin, s.Saved))
 		} else if s.Action == "" {
 			byRef[s.Ref], needed[s.Ref.Namespace] = s.Saved, true
+			p.noteForVolumes(&s, obj)
 		}
 		p.steps = append(p.steps, s)
 		return nil
@@ -129,7 +135,7 @@ func (s *step) fail(obj *unstructured.Unstructured, err error) {
 
 // enlist finds the release that an object is part of, and returns why the object is skipped, if it is.
 func (p *Plan) enlist(s *step, obj *unstructured.Unstructured) string {
-	reason := skipReason(obj)
+	reason := SkipReason(obj)
 	holder, labelled := object.Labelled(obj)
 	for _, rel := range p.releases {
 		entry, has := rel.Inventory.Entries[s.Saved]

@@ -12,6 +12,7 @@ import (
 	stderrors "errors"
 	"fmt"
 
+	"github.com/pkg/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,6 +29,7 @@ type tree = fields.Tree
 // Backup is what a restore needs of one.
 type Backup struct {
 	Releases []SavedRelease
+	Volumes  Volumes
 	// Imported says that the objects may have been edited since they were saved.
 	Imported bool
 	// Each visits all objects. Object returns one by its position: going forwards is cheap.
@@ -76,7 +78,9 @@ func (p *Plan) Execute(ctx context.Context, s *session.Session, env plan.Env, me
 	r.approved, r.maxHistory = approved, maxHistory
 	s.Emit(ctx, release.Event{Type: release.EventPlanned, Message: fmt.Sprintf("%d objects and %d releases", len(p.steps), len(p.releases))})
 	err := r.run(ctx)
-	if err == nil {
+	if errors.As(err, &refusal{}) {
+		return nil, err
+	} else if err == nil {
 		err = r.awaitReady(ctx)
 	}
 	outcome, failures := r.outcome()

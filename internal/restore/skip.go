@@ -18,8 +18,8 @@ const (
 	managerCluster   = "kube-controller-manager"
 )
 
-// skipReason says why a saved object is not for a restore to write, or returns "".
-func skipReason(obj *unstructured.Unstructured) string {
+// SkipReason says why a saved object is not for a restore to write, or returns "".
+func SkipReason(obj *unstructured.Unstructured) string {
 	ref, labels, controlled := kube.RefOf(obj), obj.GetLabels(), metav1.GetControllerOf(obj) != nil
 	byCluster := func(e fields.Entry) bool { return e.Manager == managerCluster }
 	switch {

@@ -34,7 +34,7 @@ func levelOf(e release.Event) slog.Level {
 	switch {
 	case e.Err != nil, e.Type == release.EventWarning:
 		return slog.LevelWarn
-	case e.Type == release.EventObject, e.Type == release.EventProgress:
+	case e.Type == release.EventObject, e.Type == release.EventProgress, e.Type == release.EventBytes:
 		return slog.LevelDebug
 	}
 	return slog.LevelInfo
