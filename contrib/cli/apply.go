@@ -31,6 +31,7 @@ the cluster and the storage that the plan was made with. After a failure, plan a
 	bind(flags, set.Bool, "atomic", false, davit.WithAtomic, "undo the run if it fails (default as planned)")
 	bind(flags, set.Bool, "cleanup-on-fail", false, davit.WithCleanupOnFailure, "delete what the run created if it fails (default as planned)")
 	backupName := set.String("backup", "", "save the release as the backup of this `name` before the first change")
+	volumes := newVolumeFlags(cmd, volumesFirstUsage)
 	keyFiles := set.StringArray(planKeyFlag, nil, "decrypt the plan with a key in this `file`")
 	return a.command(cmd, func(s *session, args []string) error {
 		cipher, err := planCipher(*keyFiles)
@@ -52,7 +53,7 @@ the cluster and the storage that the plan was made with. After a failure, plan a
 		if err != nil {
 			return err
 		}
-		safeguard, err := s.backupFirst(client, key, *backupName, flags)
+		safeguard, err := s.backupFirst(client, key, *backupName, flags, volumes)
 		if err != nil {
 			return err
 		}

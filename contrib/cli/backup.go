@@ -9,11 +9,12 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/backup/volume"
 	"github.com/davit/davit/release"
 )
 
 func (a *app) backupCommand() *cobra.Command {
-	return group("backup", "Save and restore objects and releases, but not the data in volumes",
+	return group("backup", "Save and restore objects, releases and the data in volumes",
 		a.backupCreateCommand(), a.backupRestoreCommand(), a.backupListCommand(), a.backupVerifyCommand(),
 		a.backupDeleteCommand(), a.backupExportCommand(), a.backupImportCommand(),
 	)
@@ -47,11 +48,12 @@ func (s *session) openBackups(name string) (*davit.Client, release.Key, []backup
 }
 
 func (s *session) backupOptions() ([]backup.Option, error) {
+	opts := []backup.Option{volume.WithData(volume.RestoreOnly)}
 	if s.flags.backupStorage == "" {
-		return nil, nil
+		return opts, nil
 	}
 	driver, err := s.openStorage(s.backups())
-	return []backup.Option{backup.WithStorage(driver)}, err
+	return append(opts, backup.WithStorage(driver)), err
 }
 
 // saveFlags are the flags of the commands that write a backup.
@@ -74,7 +76,7 @@ func (f *saveFlags) save(s *session, write func(...backup.SaveOption) (*backup.I
 		s.warnIfExposed("backups", s.backups())
 	}
 	info, err := write(append(only[backup.SaveOption](f.run.given()), backup.WithExisting(backup.Existing(f.existing)))...)
-	if err == nil {
+	if info != nil {
 		s.out.backup(info, verb)
 	}
 	return err
@@ -89,6 +91,9 @@ func (p *printer) backup(info *backup.Info, status string) {
 		p.field("OBJECTS", strconv.Itoa(info.Objects))
 		p.field("SIZE", size(info.Size))
 		p.field("RELEASES", releasesIn(*info))
+		for _, v := range info.Volumes {
+			p.field("VOLUME", fmt.Sprintf("%s/%s: %d files, %s", v.Namespace, v.Claim, v.Files, size(v.Size)))
+		}
 		p.field("CONSISTENT", strconv.FormatBool(info.Consistent))
 		p.field("DESCRIPTION", info.Description)
 		for _, missing := range info.Missing {

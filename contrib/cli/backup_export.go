@@ -18,7 +18,8 @@ func (a *app) backupExportCommand() *cobra.Command {
 		Use:   "export NAME FILE",
 		Short: "Write a backup to a tar.gz of plain YAML",
 		Long: `Write a backup to FILE, or with - to the standard output, as a tar.gz of plain YAML that
-kubectl can read. Secrets in it are not encrypted, so only you may read FILE.`,
+kubectl can read, and a tar of each volume.
+Secrets in it are not encrypted, so only you may read FILE.`,
 	}
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, args []string) error {
 		if args[1] == stream {

@@ -17,10 +17,10 @@ func (a *app) backupListCommand() *cobra.Command {
 			return err
 		}
 		show(s.out, orEmpty(found), func() {
-			table(s.out, "NAME NAMESPACE CREATED OBJECTS SIZE PARTIAL RELEASES DESCRIPTION", found, func(b backup.Info) []string {
+			table(s.out, "NAME NAMESPACE CREATED OBJECTS SIZE PARTIAL RELEASES VOLUMES DESCRIPTION", found, func(b backup.Info) []string {
 				return []string{
 					b.Name, b.Namespace, timestamp(b.Created), strconv.Itoa(b.Objects), size(b.Size),
-					strconv.FormatBool(len(b.Missing) > 0), releasesIn(b), b.Description,
+					strconv.FormatBool(len(b.Missing) > 0), releasesIn(b), volumesIn(b), b.Description,
 				}
 			})
 		})

@@ -82,3 +82,20 @@ func TestUpgradeSavesABackupFirst(t *testing.T) {
 	u.ok("backup", "restore", "before", "--overwrite")
 	assert.Equal(t, "1", u.live("a", "key"))
 }
+
+func TestVolumeFlags(t *testing.T) {
+	t.Parallel()
+	u := online(t)
+	app := u.app("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}")
+	u.ok("install", "web", app)
+	assert.Regexp(t, `Warning: the data in these claims is not saved.*/data`, u.ok("backup", "create", "plain", "--volumes=false").stderr)
+	u.fails("Hint: --backup-storage takes", "backup", "create", "b", "--volumes")
+	u.fails("use live or stopped", "backup", "create", "b", "--volumes=frozen")
+	u.fails("--volumes needs --backup", "upgrade", "web", app, "--volumes")
+
+	u = u.with("--backup-storage", folder(t))
+	info := decode[backup.Info](t, u.ok("backup", "create", "b", "--volumes=stopped", "--dry-run", "-o", "json"))
+	assert.Equal(t, []backup.VolumeInfo{{Namespace: u.namespace, Claim: "data", Stopped: true}}, info.Volumes)
+	u.fails("Hint: --helper-image", "upgrade", "web", u.app(configMap("a", "1"), "{apiVersion: v1, kind: Secret, metadata: {name: s}}"), "--backup", "b", "--volumes", "--helper-image", "sim.test/INVALID")
+	assert.Equal(t, "absent", u.live("a", "key"))
+}

@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) backupVerifyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "verify NAME", Short: "Read a whole backup, and check every checksum, object and revision"}
+	cmd := &cobra.Command{Use: "verify NAME", Short: "Read a whole backup, and check every checksum, object, revision and file"}
 	return a.onBackup(cmd, func(s *session, b *backup.Backup, _ []string) error {
 		info, err := b.Verify(s.ctx)
 		if err == nil {

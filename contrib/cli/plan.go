@@ -25,7 +25,7 @@ plan for apply, and an upgrade with --plan-digest also does only what was shown.
 	}
 	flags, out := newUpgradeFlags(cmd), newOutFlags(cmd)
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 2 if there are changes")
-	for _, implied := range []string{"install", "dry-run", "backup"} {
+	for _, implied := range []string{"install", "dry-run", "backup", "volumes", "helper-image"} {
 		cmd.Flags().Lookup(implied).Hidden = true
 	}
 	return a.onSource(cmd, func(s *session, name, location string) error {

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"github.com/pkg/errors"
 	"github.com/spf13/cobra"
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/backup/volume"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/upgrade"
 )
@@ -40,6 +42,7 @@ type upgradeFlags struct {
 	deployFlags
 	install, reuseValues, resetValues bool
 	backup                            string
+	volumes                           *volumeFlags
 }
 
 func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
@@ -48,6 +51,7 @@ func newUpgradeFlags(cmd *cobra.Command) *upgradeFlags {
 	set.BoolVar(&f.reuseValues, "reuse-values", false, "lay the given values over the last ones")
 	set.BoolVar(&f.resetValues, "reset-values", false, "drop the last values, even if none are given; wins over --reuse-values")
 	set.StringVar(&f.backup, "backup", "", "save the release as the backup of this `name` before the first change")
+	f.volumes = newVolumeFlags(cmd, volumesFirstUsage)
 	return f
 }
 
@@ -67,12 +71,15 @@ func (f *upgradeFlags) upgrader(s *session, name, location string) (deployment, 
 			return d, nil, err
 		}
 	}
-	safeguard, err := s.backupFirst(d.client, d.key, f.backup, f.run)
+	safeguard, err := s.backupFirst(d.client, d.key, f.backup, f.run, f.volumes)
 	return d, upgrade.New(d.client, append(opts, safeguard...)...), err
 }
 
 // backupFirst returns the option for --backup, if there is a name.
-func (s *session) backupFirst(client *davit.Client, key release.Key, name string, f *runFlags) ([]upgrade.Option, error) {
+func (s *session) backupFirst(client *davit.Client, key release.Key, name string, f *runFlags, volumes *volumeFlags) ([]upgrade.Option, error) {
+	if name == "" && volumes.mode != volume.RestoreOnly {
+		return nil, errors.New("--volumes needs --backup, which names the backup that takes the files")
+	}
 	if name == "" || f.dryRun {
 		return nil, nil
 	}
@@ -81,5 +88,6 @@ func (s *session) backupFirst(client *davit.Client, key release.Key, name string
 		return nil, err
 	}
 	s.warnIfExposed("backups", s.backups())
+	where = append(where, volumes.data(), volumes.image())
 	return []upgrade.Option{upgrade.WithBackup(backup.New(client, release.Key{Namespace: key.Namespace, Name: name}, where...))}, nil
 }

@@ -51,7 +51,8 @@ func several(releases []*task) bool {
 }
 
 func (d *Display) taskOf(e release.Event) *task {
-	others := []release.Operation{"", release.OperationSave, release.OperationRestore, release.OperationAnnotate, release.OperationDelete, release.OperationMigrate}
+	others := []release.Operation{"", release.OperationSave, release.OperationRestore, release.OperationAnnotate, release.OperationDelete, release.OperationMigrate,
+		release.OperationVerify, release.OperationExport}
 	if e.Cluster == "" && (e.Stack != "" || slices.Contains(others, e.Operation)) {
 		return d.whole
 	}
@@ -92,6 +93,8 @@ func (d *Display) Event(e release.Event) {
 		d.begin(t, string(e.Operation)+" "+subject)
 	case release.EventObject:
 		d.object(t, e)
+	case release.EventBytes:
+		d.bytes(t, e)
 	case release.EventHookStarted:
 		d.say(t, terminal.Cyan, "running", fmt.Sprintf("%s hook %s", e.Message, e.Ref))
 	case release.EventLog:
@@ -163,6 +166,15 @@ func (d *Display) countSaved(t *task) {
 	case t.saved == 1:
 		d.write("saving objects\n")
 	}
+}
+
+// bytes shows how far the files of a claim have come. In a frame it is one of the awaited objects until they are through.
+func (d *Display) bytes(t *task, e release.Event) {
+	if delete(t.awaited, e.Ref); d.live != nil && t.running() && e.Bytes != e.TotalBytes {
+		t.awaited[e.Ref] = wait.Status{Ref: e.Ref, State: wait.Progressing, Message: e.Message}
+		return
+	}
+	d.say(t, terminal.Plain, "data", about(e.Ref, e.Message))
 }
 
 // Status shows the state of an object in a wait of the program's own. Give it to wait.WithProgress.
