@@ -1,7 +1,8 @@
 //go:build e2e
 
-// Package e2e tests davit on a cluster whose containers really run. It needs the build tag e2e, and two variables:
-// KUBECONFIG names the cluster, and DAVIT_E2E_IMAGE a busybox image that its nodes have or can pull.
+// Package e2e tests davit on a cluster whose containers really run. It needs the build tag e2e, and three variables:
+// KUBECONFIG names the cluster, and DAVIT_E2E_IMAGE and DAVIT_E2E_POSTGRES_IMAGE images of busybox and of PostgreSQL 15
+// that its nodes have or can pull.
 // Each test works in a new namespace, which it deletes afterwards.
 package e2e
 
@@ -19,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/davit/davit"
@@ -42,6 +44,7 @@ type site struct {
 	*testing.T
 	image   string
 	key     release.Key
+	config  *rest.Config
 	typed   kubernetes.Interface
 	client  *davit.Client
 	traffic *faults.Transport
@@ -54,7 +57,7 @@ func begin(t *testing.T) *site {
 	require.NotEmpty(t, os.Getenv("KUBECONFIG"), "set KUBECONFIG to the kubeconfig of a cluster for tests, such as one that kind made")
 	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
 	require.NoError(t, err)
-	cfg.QPS = -1
+	cfg.QPS, s.config = -1, cfg
 	s.typed, err = kubernetes.NewForConfig(cfg)
 	require.NoError(t, err)
 	cfg, s.traffic = faults.Wrap(cfg)

@@ -25,10 +25,11 @@ jobs:
 
   e2e:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     env:
       KUBECONFIG: ${{ github.workspace }}/kubeconfig
       DAVIT_E2E_IMAGE: busybox:1.37
+      DAVIT_E2E_POSTGRES_IMAGE: postgres:15
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
@@ -36,7 +37,7 @@ jobs:
           go-version: 1.26.x
           cache-dependency-path: "**/go.sum"
       - uses: helm/kind-action@v1
-      - run: go test -tags e2e -count 1 ./e2e
+      - run: go test -tags e2e -count 1 -timeout 20m ./e2e
 
   # The workspace builds with the newest libraries. This builds the root with the oldest that its go.mod allows.
   floor:
