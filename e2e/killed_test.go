@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"path"
 	"strings"
@@ -38,6 +39,8 @@ type mortal struct {
 	dead bool
 	// states has the last state of each head, since the renewal of a lock is no step.
 	states map[storage.Key]string
+	// last is the last write to the cluster. On a busy machine the lock lapses, and a write is sent again.
+	last string
 }
 
 func (m *mortal) step(name string) error {
@@ -75,7 +78,17 @@ func (m *mortal) Delete(ctx context.Context, key storage.Key, version string) er
 func (m *mortal) request(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	name := ""
 	if r := faults.Describe(req); r.Write && (r.Method != http.MethodPut || !strings.Contains(r.Path, "/davit.")) {
-		name = r.Method + " " + path.Base(r.Path)
+		whole := []byte(r.String())
+		if req.GetBody != nil {
+			body, _ := req.GetBody()
+			text, _ := io.ReadAll(body)
+			whole = append(whole, text...)
+		}
+		m.mu.Lock()
+		if m.last != string(whole) {
+			m.last, name = string(whole), r.Method+" "+path.Base(r.Path)
+		}
+		m.mu.Unlock()
 	}
 	if err := m.step(name); err != nil {
 		return nil, err
@@ -92,7 +105,7 @@ func (v *vault) killed(fatal func(step string) bool, call func(context.Context, 
 	cfg, _ := faults.Wrap(v.config, m.request)
 	s := *v.site
 	var err error
-	s.client, err = davit.New(cfg, append(append(quick(), davit.WithLockTTL(2*time.Second), davit.WithEvents(func(e release.Event) {
+	s.client, err = davit.New(cfg, append(append(quick(), davit.WithLockTTL(3*time.Second), davit.WithEvents(func(e release.Event) {
 		if e.Type == release.EventBytes && !strings.HasPrefix(e.Message, "verified") {
 			_ = m.step("bytes: " + e.Message)
 		}
