@@ -92,7 +92,7 @@ func (s *survey) checkLabels(ctx context.Context, w *workload) {
 	}
 	open := psapi.LevelVersion{Level: psapi.LevelPrivileged, Version: psapi.LatestVersion()}
 	levels, _ := psapi.PolicyToEvaluate(labels, psapi.Policy{Enforce: open, Audit: open, Warn: open}) // a bad label counts as restricted
-	if served, err := psapi.ParseVersion("v1." + strings.TrimSuffix(s.api().APIs.Version.Minor, "+")); err == nil && levels.Enforce.Version.Latest() {
+	if served, err := psapi.ParseVersion("v1." + strings.TrimSuffix(s.api().APIs.Version.Minor, "+")); err == nil && levels.Enforce.Latest() {
 		levels.Enforce.Version = served
 	}
 	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
@@ -104,9 +104,10 @@ func (s *survey) checkLabels(ctx context.Context, w *workload) {
 }
 
 func admissionCheck(refusal apiserver.Refusal) string {
-	if refusal.Cause == apiserver.ByNamespace {
+	switch refusal.Cause {
+	case apiserver.ByNamespace:
 		return checkPodSecurity
-	} else if refusal.Cause == apiserver.Limited {
+	case apiserver.Limited:
 		return checkQuota
 	}
 	return checkAdmission

@@ -57,9 +57,9 @@ func (c checker) deploy(src manifest.Source, opts ...upgrade.Option) {
 }
 
 // given makes objects that are not the release's.
-func (c checker) given(name string, docs ...string) {
+func (c checker) given(docs ...string) {
 	c.Helper()
-	c.key.Name = name
+	c.key.Name = "site"
 	c.deploy(c.source(docs...), davit.WithAdoption(release.AdoptAll), davit.WithWait(false))
 }
 

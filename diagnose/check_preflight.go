@@ -139,7 +139,7 @@ func (s *survey) reportRefusals(denied object.Set) {
 	unjudged := object.Set{}
 	var visit func(error)
 	visit = func(err error) {
-		if joined, is := err.(interface{ Unwrap() []error }); is && len(release.ObjectErrors(err)) > 0 { //nolint:errorlint // a walk over the tree
+		if joined, is := err.(interface{ Unwrap() []error }); is && len(release.ObjectErrors(err)) > 0 {
 			for _, inner := range joined.Unwrap() {
 				visit(inner)
 			}

@@ -20,7 +20,7 @@ import (
 
 func TestCheckListsEveryObstacleAtOnce(t *testing.T) {
 	c := newChecker(t)
-	c.given("site", "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {pod-security.kubernetes.io/enforce: baseline}}}",
+	c.given("{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {pod-security.kubernetes.io/enforce: baseline}}}",
 		"{apiVersion: v1, kind: ConfigMap, metadata: {name: taken}, data: {a: b}}",
 		"{apiVersion: v1, kind: ResourceQuota, metadata: {name: room}, spec: {hard: {pods: '5', requests.storage: 2Gi}}}")
 	c.counted("room")
@@ -87,7 +87,7 @@ func TestCheckCountsWhatTheRunBrings(t *testing.T) {
 
 func TestCheckOfAnUpgrade(t *testing.T) {
 	c := newChecker(t)
-	c.given("site", "{apiVersion: v1, kind: ResourceQuota, metadata: {name: room}, spec: {hard: {pods: '9', requests.cpu: '2'}}}",
+	c.given("{apiVersion: v1, kind: ResourceQuota, metadata: {name: room}, spec: {hard: {pods: '9', requests.cpu: '2'}}}",
 		"{apiVersion: v1, kind: LimitRange, metadata: {name: usual}, spec: {limits: [{type: Container, defaultRequest: {cpu: '1'}}]}}")
 	c.counted("room")
 	config, reads := "{apiVersion: v1, kind: ConfigMap, metadata: {name: site}}", "envFrom: [{configMapRef: {name: site}}]"
@@ -125,7 +125,7 @@ func TestCheckWarnsOfWhatMayPass(t *testing.T) {
 
 func TestCheckOfVolumesAndNamespaces(t *testing.T) {
 	c := newChecker(t)
-	c.given("site", `{apiVersion: v1, kind: PersistentVolume, metadata: {name: $NS}, spec: {storageClassName: $NS, capacity: {storage: 1Gi},
+	c.given(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: $NS}, spec: {storageClassName: $NS, capacity: {storage: 1Gi},
   accessModes: [ReadWriteOnce], csi: {driver: example.test, volumeHandle: a}}}`)
 	c.finds(c.check(c.source(pods("StatefulSet", "db", claimTemplate("storageClassName: $NS, "), "", ""))))
 	c.finds(c.check(c.source(pods("StatefulSet", "db", "replicas: 2, "+claimTemplate("storageClassName: $NS, "), "", ""), pods("StatefulSet", "other", claimTemplate(""), "nodeName: gone", ""))),
@@ -139,7 +139,7 @@ func TestCheckOfVolumesAndNamespaces(t *testing.T) {
 
 func TestPrintedRoleIsEnough(t *testing.T) {
 	c := newChecker(t)
-	c.given("site", "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $NS}, provisioner: example.test/any, allowVolumeExpansion: true}")
+	c.given("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $NS}, provisioner: example.test/any, allowVolumeExpansion: true}")
 	role := `{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: NAME}, rules: [{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update]}]}`
 	binding := `{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: NAME},
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: NAME}, subjects: [{kind: ServiceAccount, name: default}]}`
