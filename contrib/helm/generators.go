@@ -11,6 +11,8 @@ import (
 
 	"github.com/Masterminds/sprig/v3"
 	"github.com/pkg/errors"
+
+	"github.com/davit/davit/contrib/internal/child"
 )
 
 // valueKind is what a generator gives. A kept value serves any generator of its kind.
@@ -169,8 +171,7 @@ func (t *trace) generators(p parent, now time.Time) template.FuncMap {
 // are slow by design: one RSA key can take seconds, by chance.
 func (t *trace) watching(p parent) template.FuncMap {
 	all, funcs := sprig.TxtFuncMap(), template.FuncMap{}
-	slow := []string{"genPrivateKey", "genCA", "genSelfSignedCert", "genSignedCert", "bcrypt", "htpasswd", "derivePassword"}
-	kinds := generators()
+	slow, kinds := child.SlowFunctions(), generators()
 	for name, original := range all {
 		untimed, generates := slices.Contains(slow, name), kinds[name] != ""
 		if !untimed && !generates {

@@ -44,6 +44,12 @@ func (d document) roots(budget *input.Budget) ([]*yaml.Node, error) {
 	return slices.DeleteFunc(roots, isNull), d.place(err)
 }
 
+// checkAsMeant refuses what YAML would read as something else than was meant, such as a password that starts with "!".
+func (d document) checkAsMeant() error {
+	_, err := manifest.ParseValues(d.file, d.text)
+	return d.place(err)
+}
+
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
 
 func fault(at manifest.Origin, format string, args ...any) error {

@@ -108,7 +108,8 @@ func (h *helmfile) stateFile(file string, env environment) (manifest.Values, err
 	if len(roots) > 1 {
 		h.warn(doc.at(roots[1].Line).String() + ": only the first document of an environment's values is read, as in helmfile")
 	}
-	return doc.values(roots[0])
+	values, err := doc.values(roots[0])
+	return values, cmp.Or(err, doc.checkAsMeant())
 }
 
 // valuesFile returns the text of a file, or what it renders to if it is a template.

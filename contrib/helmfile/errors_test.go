@@ -61,27 +61,29 @@ func TestRefusals(t *testing.T) {
 		"-- helmfile.yaml --\n" + release + "  wait: {{ true }}":               "helmfile.yaml:4: wait must be true or false (if the file is a template, its name must end in .gotmpl)",
 		"-- helmfile.yaml --\n" + release + "  namespace: '{{ .Nothing }}'":    "helmfile.yaml:2: at <.Nothing>",
 
-		"releases: {name: a}":                          "H:1: releases must be a list",
-		release + "  timeout: 5m":                      "H:4: timeout must be a whole number",
-		release + "  timeout: -1":                      "H:2: the timeout or historyMax",
-		"releases: [{chart: echo}]":                    "H:1: a release needs a name and a chart",
-		release + "- {name: a, chart: echo}":           `H:4: the release "a" is at H:2 already`,
-		release + "  needs: [b]":                       `H:4: the release "a" needs "b", which is not defined`,
-		release + "  needs: [other/a]":                 `needs "other/a", which is not defined`,
-		release + "  condition: a.enabled":             "H:4: the environment's values have no map a",
-		release + "  condition: a.on":                  "H:4: a condition must end in .enabled",
-		release + "  values: [gone.yaml]":              "H:4: no file matches gone.yaml",
-		release + "  values: [[a]]":                    "H:4: want values",
-		release + "  secrets: [{a: b}]":                "H:4: secrets that are written in the helmfile",
-		release + "  set: [{name: a, file: gone}]":     "H:4: gone: no such file",
-		release + "  inherit: [{template: t}]":         `H:4: there is no template "t"`,
-		"releases: [{name: a, chart: ./gone}]":         "H:1: chart gone: no such file",
-		"releases: [{name: a, chart: git::ssh://x/y}]": "H:1: a chart at git:… is not supported",
-		"helmfiles: [git::https://x/y]":                "H:1: remote files (git:…) are not supported",
-		"helmfiles: [helmfile.yaml.gotmpl]":            "H: the helmfile includes itself",
-		"bases: [helmfile.yaml.gotmpl]":                "H:1: a base cannot have bases",
-		"bases: [gone.yaml]":                           "H:1: stat gone.yaml: no such file",
-		"\n":                                           "H: the file is empty",
+		"values:\n- db:\n    password: !hunter2":                      "H:3: ",
+		"values: [v.yaml]\n-- v.yaml --\ndb:\n  enabled:\u00a0true\n": "v.yaml:2: ",
+		"releases: {name: a}":                                         "H:1: releases must be a list",
+		release + "  timeout: 5m":                                     "H:4: timeout must be a whole number",
+		release + "  timeout: -1":                                     "H:2: the timeout or historyMax",
+		"releases: [{chart: echo}]":                                   "H:1: a release needs a name and a chart",
+		release + "- {name: a, chart: echo}":                          `H:4: the release "a" is at H:2 already`,
+		release + "  needs: [b]":                                      `H:4: the release "a" needs "b", which is not defined`,
+		release + "  needs: [other/a]":                                `needs "other/a", which is not defined`,
+		release + "  condition: a.enabled":                            "H:4: the environment's values have no map a",
+		release + "  condition: a.on":                                 "H:4: a condition must end in .enabled",
+		release + "  values: [gone.yaml]":                             "H:4: no file matches gone.yaml",
+		release + "  values: [[a]]":                                   "H:4: want values",
+		release + "  secrets: [{a: b}]":                               "H:4: secrets that are written in the helmfile",
+		release + "  set: [{name: a, file: gone}]":                    "H:4: gone: no such file",
+		release + "  inherit: [{template: t}]":                        `H:4: there is no template "t"`,
+		"releases: [{name: a, chart: ./gone}]":                        "H:1: chart gone: no such file",
+		"releases: [{name: a, chart: git::ssh://x/y}]":                "H:1: a chart at git:… is not supported",
+		"helmfiles: [git::https://x/y]":                               "H:1: remote files (git:…) are not supported",
+		"helmfiles: [helmfile.yaml.gotmpl]":                           "H: the helmfile includes itself",
+		"bases: [helmfile.yaml.gotmpl]":                               "H:1: a base cannot have bases",
+		"bases: [gone.yaml]":                                          "H:1: stat gone.yaml: no such file",
+		"\n":                                                          "H: the file is empty",
 
 		"values: [{a: {enabled: 'true'}}]\n" + release + "  condition: a.enabled":                               "H:5: the value a.enabled must be true or false",
 		"values: [a.hcl]\n-- a.hcl --\n":                                                                        "H:1: values in HCL are not supported",
@@ -126,6 +128,12 @@ func TestLimits(t *testing.T) {
 	cancel()
 	_, _, err = helmfile.Load(ctx, []string{"testdata/shop"})
 	assert.ErrorIs(t, err, context.Canceled)
+}
+
+func TestDerivingPasswordsIsNotTimed(t *testing.T) {
+	t.Parallel()
+	dir := folder(t, `releases: [{name: a, chart: echo, values: [{passwords: [{{ range 8 }}"{{ derivePassword 1 "pin" "a" "b" (toString .) }}", {{ end }}]}]}]`)
+	assert.Len(t, load(t, dir, helmfile.WithIsolation(isolate.Limits{CPU: 500 * time.Millisecond})).Releases[0].Values["passwords"], 8)
 }
 
 func TestFilesAsEditorsSaveThem(t *testing.T) {

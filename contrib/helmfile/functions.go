@@ -2,6 +2,7 @@ package helmfile
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/pkg/errors"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/davit/davit/contrib/internal/child"
 	"github.com/davit/davit/contrib/internal/input"
 	"github.com/davit/davit/contrib/internal/leaves"
 	"github.com/davit/davit/manifest"
@@ -37,6 +39,14 @@ func (r *reader) functions(dir string) template.FuncMap {
 	} {
 		funcs[name] = func(...any) (string, error) { return "", errors.New("it is not supported: " + why) }
 	}
+	for _, name := range child.SlowFunctions() {
+		f := reflect.ValueOf(funcs[name])
+		funcs[name] = reflect.MakeFunc(f.Type(), func(args []reflect.Value) (results []reflect.Value) {
+			r.parent.Untimed(func() { results = f.Call(args) })
+			return results
+		}).Interface()
+	}
+	funcs["derivePassword"] = r.deriving(funcs["derivePassword"].(deriver))
 	variable := func(name string) string { return r.variables[name] }
 	for name, f := range (template.FuncMap{
 		"envExec":   funcs["exec"],
@@ -84,6 +94,21 @@ func (r *reader) functions(dir string) template.FuncMap {
 		funcs[name] = f
 	}
 	return funcs
+}
+
+type deriver = func(counter uint32, kind, password, user, site string) string
+
+// deriving derives each password once, since an environment's values are rendered for every helmfile that has them.
+func (r *reader) deriving(derive deriver) deriver {
+	return func(counter uint32, kind, password, user, site string) string {
+		return r.secrets.Follow(func(string) string {
+			key := fmt.Sprintf("%d %q %q %q %q", counter, kind, password, user, site)
+			if r.templates.derived[key] == "" {
+				r.templates.derived[key] = derive(counter, kind, password, user, site)
+			}
+			return r.templates.derived[key]
+		})(password)
+	}
 }
 
 func only(args []any) any {

@@ -68,7 +68,8 @@ var errNoEnvironment = errors.New("is not defined")
 func read(ctx context.Context, req request, parent child.Parent[sealed, opened]) (result, error) {
 	r := &reader{ctx: ctx, parent: parent, environment: req.Environment, lateErrors: req.LateErrors, variables: map[string]string{}}
 	r.budget = input.Budget{MaxBytes: maxBytes, MaxValues: maxValues}
-	r.templates.shared, r.secrets, r.decrypted = map[string]*template.Template{}, hide.Secrets{}, map[string]manifest.Values{}
+	r.templates = templates{shared: map[string]*template.Template{}, derived: map[string]string{}}
+	r.secrets, r.decrypted = hide.Secrets{}, map[string]manifest.Values{}
 	for _, variable := range req.Variables {
 		name, value, _ := strings.Cut(variable, "=")
 		r.variables[name] = value
@@ -257,6 +258,9 @@ func (h *helmfile) part(file, part string, line int) (s spec, err error) {
 			err = doc.decode(roots[i], "a helmfile", reflect.ValueOf(&next).Elem())
 		}
 		s = overlay(s, next, joinLists)
+	}
+	if err == nil {
+		err = doc.checkAsMeant()
 	}
 	return s, err
 }

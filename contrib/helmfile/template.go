@@ -20,7 +20,9 @@ import (
 type templates struct {
 	// shared has, for each folder, the functions and the definitions in its files named _*.tpl.
 	shared map[string]*template.Template
-	depth  int
+	// derived are the results of derivePassword, by its arguments.
+	derived map[string]string
+	depth   int
 }
 
 // render runs a template that starts at a line of a file. Its relative paths start from dir.

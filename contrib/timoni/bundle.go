@@ -120,6 +120,9 @@ func readBundleFile(ctx context.Context, path string, budget *input.Budget, secr
 			return file, input.Error(path, root.Line, errors.New("want a mapping, with the key bundle (the name of a CUE file ends in .cue)"))
 		}
 	}
+	if err == nil { // it refuses what YAML would read as something else than was meant
+		_, err = manifest.ParseValues(path, data)
+	}
 	return cueFile{path, data}, err
 }
 

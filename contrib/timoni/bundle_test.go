@@ -135,6 +135,7 @@ func TestBadBundles(t *testing.T) {
 		{"b.cue", `import "example.com/far"` + "\n" + instance + "a: far.a", `b.cue:1: import failed`},
 		{"b.yaml", inYAML + "      value: {}", `b.yaml:8: the key "value"`},
 		{"b.yaml", inYAML + "      values:\n\ta: 1", `b.yaml:9: broken YAML`},
+		{"b.yaml", inYAML + "      values:\n        db:\n          password:\u00a0hunter2", `b.yaml:10: `},
 		{"b.yaml", inYAML + "---\n- b", `b.yaml:9: want a mapping`},
 	} {
 		_, err := timoni.LoadBundle(t.Context(), bundleFiles(t, c[0], c[1]), timoni.WithVariables([]string{"WORD=hunter2"}), timoni.WithCredentials("a", "b"))

@@ -39,6 +39,11 @@ type Parent[Q, A any] struct {
 	Untimed func(func())
 }
 
+// SlowFunctions names the functions of Sprig that are slow by design, and so are called through Untimed.
+func SlowFunctions() []string {
+	return []string{"genPrivateKey", "genCA", "genSelfSignedCert", "genSignedCert", "bcrypt", "htpasswd", "derivePassword"}
+}
+
 // Nothing is the question and the answer of a job that asks none.
 type Nothing struct{}
 
