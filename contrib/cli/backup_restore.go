@@ -65,7 +65,7 @@ is replaced only with --allow-data-loss too, with its workloads stopped. It can 
 		if slices.ContainsFunc(report.Objects, func(o backup.ObjectResult) bool {
 			return o.Outcome == backup.Differs && strings.Contains(o.Reason, "its volume")
 		}) {
-			s.progress.hint(replaceDataHint)
+			s.progress.Hint(replaceDataHint)
 		}
 		if err == nil && *exitCode {
 			return errors.WithMessage(ErrChanges, "what differs from the backup is left alone")
