@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/parallel"
@@ -32,6 +33,7 @@ type pass struct {
 	backwards bool
 	// holders are those that objects may be taken from.
 	holders []*member
+	lists   map[*cluster]*apiserver.Lists
 
 	mu sync.Mutex
 	// wanted has the member that wants each object. It is consulted once sealed is set, when all have had their say.

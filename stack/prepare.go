@@ -6,6 +6,7 @@ import (
 	stderrors "errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 
@@ -23,6 +24,7 @@ import (
 // prepare plans every member, and reports all that is wrong. It writes nothing.
 func (p *pass) prepare(ctx context.Context) error {
 	p.wanted, p.holders = map[placed]*member{}, append(p.holders, p.members()...)
+	p.shareLists()
 	// What a release that could not be planned would have brought is not known, and its absence would only be noise.
 	planned := func(_, first *member) bool { return first.approved != nil || first.shown.RenderedAgain != "" }
 	if err := walk(ctx, p.staying, planned, func(m *member) error { return p.plan(ctx, m) }); err != nil {
@@ -40,13 +42,32 @@ func (p *pass) prepare(ctx context.Context) error {
 	return err
 }
 
+// shareLists has the releases of one client read each kind in each namespace once between them.
+func (p *pass) shareLists() {
+	names := map[*cluster][]string{}
+	for _, m := range p.members() {
+		names[m.cluster] = append(names[m.cluster], m.Name)
+	}
+	p.lists = map[*cluster]*apiserver.Lists{}
+	for c, all := range names {
+		const longest = 4 << 10 // of a selector, which has to fit in a URL
+		if selector := release.LabelName + " in (" + strings.Join(all, ",") + ")"; len(selector) > longest {
+			p.lists[c] = &apiserver.Lists{Selector: release.LabelName}
+		} else if len(all) > 1 {
+			p.lists[c] = &apiserver.Lists{Selector: selector}
+		}
+	}
+}
+
 // plan makes a member's first plan. One that fails for want of what its needs are yet to do is left for its turn.
 func (p *pass) plan(ctx context.Context, m *member) error {
 	err := p.findForeign(ctx, m)
 	if err != nil {
 		return err
 	}
-	err = p.stage(ctx, m, m.cluster.api, false, nil)
+	api := m.cluster.api
+	api.Lists = p.lists[m.cluster]
+	err = p.stage(ctx, m, api, false, nil)
 	m.show()
 	pending := plan.Filter(p.needsOf(m), func(need *member) bool { return need.changes() || need.shown.RenderedAgain != "" })
 	if m.release == nil || len(pending) == 0 {

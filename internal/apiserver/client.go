@@ -32,6 +32,8 @@ type Client struct {
 	APIs *kube.APIs
 	// Mask, if set, learns the values of each Secret that is read.
 	Mask *mask.Masker
+	// Lists, if set, are shared with the observations of other releases.
+	Lists *Lists
 	// User, if set, makes the requests for whole objects in place of the cluster's own.
 	User dynamic.Interface
 

@@ -45,12 +45,14 @@ type Observation struct {
 	// Objects has nil for an object that is known to be absent.
 	Objects map[kube.Ref]*object.Meta
 	client  Client
+	// asked has what Labelled has looked for.
+	asked object.Set
 	mu      sync.Mutex
 }
 
 // Observe begins an observation.
 func (c Client) Observe() *Observation {
-	return &Observation{Objects: map[kube.Ref]*object.Meta{}, client: c}
+	return &Observation{Objects: map[kube.Ref]*object.Meta{}, client: c, asked: object.Set{}}
 }
 
 func (o *Observation) put(ref kube.Ref, m *object.Meta) {
@@ -66,13 +68,18 @@ func (o *Observation) unknown(all Sought) Sought {
 }
 
 // Labelled reads objects that should have the selected labels, with one LIST for each kind and namespace unless they
-// are few. What it does not find, for whatever reason, stays unknown.
+// are few. What it does not find, for whatever reason, stays unknown, and is not looked for by a later call.
 func (o *Observation) Labelled(ctx context.Context, all Sought, selector string) error {
+	all = o.unknown(all)
+	maps.DeleteFunc(all, func(ref kube.Ref, _ string) bool { return o.asked[ref] })
+	for ref := range all {
+		o.asked[ref] = true
+	}
 	var requests [][]kube.Ref
 	for _, refs := range all.groups() {
 		// A selector spares the network, but the server still looks at every object of the kind, in the namespace or the
 		// cluster. A GET makes it decode all of a CRD's schema, which since 1.31 it has decoded in the cache that it lists from.
-		if len(all) > FewObjects && (refs[0].Namespace != "" || len(refs) > FewObjects || (object.Is(refs[0], object.CRD) && o.client.AtLeast(31))) {
+		if o.client.Lists.cover(refs[0]) || len(all) > FewObjects && (refs[0].Namespace != "" || len(refs) > FewObjects || (object.Is(refs[0], object.CRD) && o.client.AtLeast(31))) {
 			requests = append(requests, refs)
 		} else {
 			requests = slices.AppendSeq(requests, slices.Chunk(refs, 1))
@@ -80,7 +87,14 @@ func (o *Observation) Labelled(ctx context.Context, all Sought, selector string)
 	}
 	return parallel.Each(ctx, o.client.Limit(), requests, func(refs []kube.Ref) error {
 		resource, err := o.client.Served(refs[0].GroupKind(), all[refs[0]])
-		if err == nil && len(refs) > 1 {
+		if err == nil && o.client.Lists.cover(refs[0]) {
+			found := o.client.Lists.get(ctx, o.client, resource, refs[0].Namespace)
+			for _, ref := range refs {
+				if found[ref.Name] != nil {
+					o.put(ref, found[ref.Name])
+				}
+			}
+		} else if err == nil && len(refs) > 1 {
 			found, _ := o.client.listMeta(ctx, resource, refs[0].Namespace, metav1.ListOptions{LabelSelector: selector})
 			for i := range found.Items {
 				o.put(named(refs[0], found.Items[i].Name), &found.Items[i])

@@ -21,6 +21,7 @@ import (
 	"github.com/davit/davit/internal/server"
 	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/kube"
+	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
 
@@ -82,7 +83,9 @@ func (e *Engine) open(ctx context.Context, s *session.Session) (env plan.Env, he
 			return err
 		})
 		g.Go(func() error {
-			head, headErr = e.Env(s).ReadHead(ctx, s.Key) // if both fail, discovery says best why
+			env := e.Env(s)
+			env.Store.LikelyAbsent = s.Operation == release.OperationInstall
+			head, headErr = env.ReadHead(ctx, s.Key) // if both fail, discovery says best why
 			return nil
 		})
 		return g.Wait()

@@ -126,7 +126,10 @@ func (j *job) announce(ctx context.Context) {
 // rest ends a run that has nothing to change.
 func (j *job) rest(ctx context.Context) error {
 	j.announce(ctx)
-	return j.Bound(ctx, func(ctx context.Context) error { return j.awaitReady(ctx, j.wanted) })
+	return j.Bound(ctx, func(ctx context.Context) error {
+		j.env.Store.Sweep(ctx, j.Key, j.plan.Litter)
+		return j.awaitReady(ctx, j.wanted)
+	})
 }
 
 // createHome makes the release's namespace, which the lock may have to live in.

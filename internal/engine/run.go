@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	stderrors "errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/opt"
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/session"
@@ -39,6 +41,8 @@ type run struct {
 	eager bool
 	// outer is a fence that each write passes besides that of the lock.
 	outer apiserver.Fence
+	// held is a lock that was taken while the plan was verified.
+	held *record.Lock[record.Release]
 }
 
 func newRun(req Request) (*run, error) {
@@ -55,6 +59,7 @@ func (e *Engine) Run(ctx context.Context, req Request) (*release.Result, error) 
 	if err != nil {
 		return nil, r.Finish(ctx, err)
 	}
+	r.Sweeps = true
 	env, head, err := e.open(ctx, r.Session)
 	if r.env = env; err == nil {
 		head, err = r.prepareAhead(ctx, head)
@@ -76,7 +81,9 @@ func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release
 			}
 			break
 		} else if err == nil {
-			err = r.prepare(ctx, head)
+			if err = r.prepareAndLock(ctx, head); r.held != nil {
+				return head, nil
+			}
 		}
 		if err == nil || (r.job == nil || r.eager) && !errors.Is(err, release.ErrDamaged) {
 			return head, err
@@ -91,13 +98,47 @@ func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release
 	return head, nil
 }
 
-func (r *run) prepare(ctx context.Context, head *record.Head[record.Release]) error {
+// prepareAndLock tries for the lock beside the dry runs, unless the plan is for later or was saved. It keeps the lock if the
+// plan is good, or if the head has moved on.
+func (r *run) prepareAndLock(ctx context.Context, head *record.Head[record.Release]) (err error) {
+	if r.eager {
+		return r.prepare(ctx, head, nil)
+	}
+	var taking parallel.Group
+	var lock *record.Lock[record.Release]
+	planned := false // it stays so if a caller's function panics
+	defer func() {
+		failure := taking.Wait()
+		switch {
+		case lock != nil && planned && (err == nil || lock.Contended):
+			r.held = lock
+		case lock != nil:
+			err = stderrors.Join(err, lock.Release(ctx))
+		case !errors.As(failure, new(*release.LockedError)):
+			err = cmp.Or(err, failure)
+		}
+	}()
+	err = r.prepare(ctx, head, func() {
+		taking.Go(func() (err error) {
+			claim := r.Claim(ctx)
+			claim.Patience = 0
+			lock, err = r.env.Store.Acquire(ctx, head, claim)
+			return err
+		})
+	})
+	planned = true
+	return err
+}
+
+func (r *run) prepare(ctx context.Context, head *record.Head[record.Release], verifying func()) error {
 	r.job = nil
 	target, err := r.choose(head.State)
 	if err != nil {
 		return err
 	}
-	target.Atomic = r.executing.Atomic
+	if target.Atomic = r.executing.Atomic; target.Accept == nil {
+		target.Verifying = verifying
+	}
 	p, err := plan.Prepare(ctx, r.env, head, target, r.planning, r.Timeout)
 	if p != nil {
 		if moved, err := r.awaitHeld(ctx, p, head.State); err != nil {
@@ -113,7 +154,7 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Release]) er
 
 // execute takes the lock, unless there is nothing to do. A plan holds if the head is still the one that it went by.
 func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) error {
-	if r.job != nil && r.job.plan.Idle() {
+	if r.held == nil && r.job != nil && r.job.plan.Idle() {
 		return r.job.rest(ctx)
 	}
 	if r.job != nil && r.job.plan.Homeless {
@@ -128,7 +169,7 @@ func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) er
 		}
 		r.changed = r.job.wrote.Load()
 	}
-	err := session.Locked(ctx, r.Session, r.env.Store, head, func(ctx context.Context, lock *record.Lock[record.Release]) error {
+	err := r.locked(ctx, head, func(ctx context.Context, lock *record.Lock[record.Release]) error {
 		if lock.Contended || r.job == nil {
 			if err := r.prepareAgain(ctx, lock); err != nil || r.job.plan.Idle() {
 				return err
@@ -145,6 +186,13 @@ func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) er
 		return r.Bound(ctx, r.job.deleteHome)
 	}
 	return nil
+}
+
+func (r *run) locked(ctx context.Context, head *record.Head[record.Release], do func(context.Context, *record.Lock[record.Release]) error) error {
+	if r.held != nil {
+		return session.Holding(ctx, r.held, do)
+	}
+	return session.Locked(ctx, r.Session, r.env.Store, head, do)
 }
 
 // prepareAgain plans for the head as the holder before has left it.
@@ -165,7 +213,7 @@ func (r *run) prepareAgain(ctx context.Context, lock *record.Lock[record.Release
 	if err != nil {
 		return err
 	}
-	return r.prepare(ctx, lock.Head())
+	return r.prepare(ctx, lock.Head(), nil)
 }
 
 func (r *run) discover(ctx context.Context) error {

@@ -74,7 +74,7 @@ func (s *Staged) CreateHome(ctx context.Context) error {
 // Execute carries the plan out, unless preparing has failed, and ends the run. Each write of an object passes the fence.
 func (s *Staged) Execute(ctx context.Context, fence apiserver.Fence) (*release.Result, error) {
 	if s.err == nil {
-		if s.outer = fence; s.Provisional() {
+		if s.outer, s.env.API.Lists = fence, nil; s.Provisional() {
 			s.job = nil
 		}
 		s.err = s.execute(ctx, s.head)

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"context"
 	"slices"
 
 	"github.com/pkg/errors"
@@ -16,7 +15,7 @@ import (
 
 // findHome looks at the release's own namespace, which is special: it may hold the records, and so must exist
 // before the lock can be taken.
-func (d *draft) findHome(ctx context.Context, api apiserver.Client) error {
+func (d *draft) findHome(api apiserver.Client, read func() (*object.Meta, error)) error {
 	ref := object.NamespaceRef(d.Key.Namespace)
 	if s := d.byRef[ref]; s != nil {
 		d.CreatesHome = s.Want != nil && !object.Usable(s.Live)
@@ -26,7 +25,7 @@ func (d *draft) findHome(ctx context.Context, api apiserver.Client) error {
 	if d.State.Newest() != nil && (inhabited || !d.CreateNamespace || d.Uninstalls()) {
 		return nil
 	}
-	live, err := api.Meta(ctx, ref, "")
+	live, err := read()
 	switch {
 	case apierrors.IsForbidden(err):
 		return nil // a caller with rights in one namespace only

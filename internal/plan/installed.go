@@ -1,19 +1,17 @@
 package plan
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
 	"github.com/pkg/errors"
 
-	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/release"
 )
 
 // checkInstalled looks at the stored contents of the installed revision where the run relies on them unread. A run
 // that has rendered the same stores them again, and one that would have to go back to them is refused.
-func (d *draft) checkInstalled(ctx context.Context, env Env) error {
+func (d *draft) checkInstalled() error {
 	installed, same := d.State.Installed(), d.Scope < Revise
 	switch from := d.target.Stored; {
 	case installed == nil, d.Uninstalls(), d.Operation == release.OperationTest, !same && !d.target.Atomic:
@@ -21,7 +19,7 @@ func (d *draft) checkInstalled(ctx context.Context, env Env) error {
 	case same && from != nil && slices.Equal(from.Contents.Chunks, installed.Contents.Chunks):
 		return nil
 	}
-	tests, err := record.CheckContents(ctx, env.Store, d.Key, installed.Contents)
+	tests, err := d.readInstalled()
 	switch err = errors.WithMessagef(err, "revision %d of release %s", installed.Number, d.Key); {
 	case err == nil && same:
 		d.compareTests(tests)

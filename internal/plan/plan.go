@@ -41,6 +41,8 @@ type Plan struct {
 	Wanted, Dropped, Pre, Post []Step
 	// Gone are the dropped objects that do not exist, and only have to leave the inventory.
 	Gone []kube.Ref
+	// Litter are chunks that a run which died as it ended has left, for even an idle one to delete.
+	Litter []string
 	// CreatesHome says that the release's namespace, which the lock may have to live in, is among those to create.
 	CreatesHome bool
 	// Homeless says that a purge has found that namespace gone.

@@ -11,14 +11,12 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/errs"
 	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
-	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/saved"
 	"github.com/davit/davit/kube"
@@ -65,6 +63,8 @@ type Target struct {
 	Saved *saved.Rendering
 	// Accept, if set, gets the finished plan, in which each live object that changes has a sample. It may refuse it.
 	Accept func(*Plan) error
+	// Verifying, if set, is called when the dry runs begin of a plan that is sure to write, and has met no refusal so far.
+	Verifying func()
 	// Recreated are the objects that the run being undone has recreated, and that may be recreated again.
 	Recreated object.Set
 }
@@ -77,6 +77,8 @@ type draft struct {
 	// byRef has the wanted and the dropped.
 	byRef map[kube.Ref]*step
 	mu    sync.Mutex // for the warnings
+	// readInstalled checks the installed revision's chunks, once, and returns its tests.
+	readInstalled func() ([]record.Test, error)
 }
 
 // step is a Step in the making. Only one goroutine at a time changes it.
@@ -95,7 +97,9 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 	env.API = env.API.DryRun()
 	reading, cancel := apiserver.WithTimeout(ctx, timeout)
 	defer cancel()
-	env.Store = env.Store.Together(reading, head)
+	if env.API.Lists == nil { // a list makes the server look at the chunks of all releases, of which a stack has many
+		env.Store = env.Store.Together(reading, head)
+	}
 	d := &draft{target: target, byRef: map[kube.Ref]*step{}}
 	d.Rules, d.Operation, d.State = NewRules(head, options), target.Operation, head.State
 	d.Peers = env.Peers
@@ -111,7 +115,7 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 		err = cmp.Or(d.tolerate(reading, d.checkVersion()), d.describe())
 	}
 	if err == nil {
-		err = d.tolerate(reading, d.checkInstalled(reading, env))
+		err = d.tolerate(reading, d.checkInstalled())
 	}
 	if err == nil && target.Purge != nil {
 		err = d.listPurged(reading, env.API)
@@ -130,12 +134,16 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 		}
 		return nil, err
 	}
+	d.Litter = env.Store.Litter(head)
 	j := newJudge(env, d)
 	refusals := stderrors.Join(d.decide(), j.inspect(reading))
 	unsampled := j.sample(reading)
 	if refusals = stderrors.Join(refusals, unsampled); refusals == nil || reading.Err() == nil {
 		verifying, cancel := apiserver.WithTimeout(ctx, timeout)
 		defer cancel()
+		if target.Verifying != nil && refusals == nil && d.Preflight && !d.Uninstalls() && !d.CreatesHome && slices.ContainsFunc(d.all(), (*step).Writes) {
+			target.Verifying()
+		}
 		refusals = stderrors.Join(refusals, j.verify(verifying, release.ObjectErrors(refusals)), j.noteEffects(verifying), j.findStranded(verifying))
 	}
 	p := d.finish()
@@ -143,45 +151,6 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 		refusals = stderrors.Join(target.Accept(p), refusals)
 	}
 	return p, refusals
-}
-
-// renderAndObserve renders while it reads the inventory and the recorded objects: the one needs the processor,
-// the other the network.
-func (d *draft) renderAndObserve(ctx context.Context, env Env, head *record.Head[record.Release]) (*apiserver.Observation, error) {
-	g, ctx := parallel.WithContext(ctx)
-	var damage error
-	inventory := sync.OnceValues(func() (inv record.Inventory, err error) {
-		inv, damage, err = env.ReadInventory(ctx, head)
-		return inv, err
-	})
-	g.Go(func() (err error) {
-		d.Rendering, err = env.render(ctx, head, d.target, d.Planning, inventory)
-		return err
-	})
-	live := env.API.Observe()
-	g.Go(func() (err error) {
-		if d.Inventory, err = inventory(); err != nil {
-			return err
-		}
-		if err := env.LearnMarked(ctx, head, inventory); err != nil {
-			return err
-		}
-		recorded := apiserver.Sought{}
-		for ref, e := range d.Inventory.Entries {
-			if !e.Home && !e.Hook && d.Operation != release.OperationTest {
-				recorded[ref] = e.Version
-			}
-		}
-		return live.Labelled(ctx, recorded, labels.Set{release.LabelName: d.Key.Name, release.LabelNamespace: d.Key.Namespace}.String())
-	})
-	if err := g.Wait(); err != nil {
-		return nil, err
-	}
-	if damage != nil {
-		d.Scope = Refresh
-		d.warn("%v; it is rebuilt from the stored revisions and the labelled objects", damage)
-	}
-	return live, nil
 }
 
 // list makes a step of each wanted object, each hook that will run, and each recorded object that is dropped.
@@ -227,31 +196,6 @@ func (d *draft) drop(api apiserver.Client, ref kube.Ref) {
 		return
 	}
 	d.byRef[ref], d.dropped = s, append(d.dropped, s)
-}
-
-// observeRest reads what is still unknown: new objects, and those that are gone or lost their labels.
-func (d *draft) observeRest(ctx context.Context, api apiserver.Client, live *apiserver.Observation) error {
-	if err := d.observe(ctx, live); err != nil {
-		return err
-	}
-	return d.findHome(ctx, api)
-}
-
-func (d *draft) observe(ctx context.Context, live *apiserver.Observation) error {
-	need := apiserver.Sought{}
-	for _, s := range d.all() {
-		// An object of a kind that nothing defines yet is looked for when it is applied.
-		if s.Want == nil || s.Resource.Resource != "" {
-			need[s.Ref] = s.Version()
-		}
-	}
-	if err := d.tolerate(ctx, live.Settle(ctx, need)); err != nil {
-		return err
-	}
-	for _, s := range d.all() {
-		s.Live = live.Objects[s.Ref]
-	}
-	return nil
 }
 
 func (d *draft) tolerate(ctx context.Context, err error) error {

@@ -28,6 +28,9 @@ type Claim struct {
 	Endurance time.Duration
 	// Yield gives up as soon as the holder shows a sign of life.
 	Yield bool
+	// Sweeps says that the holder's successors look for Litter, so that the lock of a small record can be freed while its
+	// garbage is deleted.
+	Sweeps bool
 	// Queued, if set, is called for each holder that the claim has to wait for.
 	Queued func(*release.LockedError)
 }

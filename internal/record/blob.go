@@ -129,12 +129,7 @@ func (s Store[S]) Check(ctx context.Context, key release.Key, blob Blob) error {
 
 // Together returns a store for reading several blobs of one record. If that is small, they cost one request in all.
 func (s Store[S]) Together(ctx context.Context, head *Head[S]) Store[S] {
-	const small = 512 << 10
-	var size int64
-	for _, blob := range head.State.Blobs() {
-		size += blob.Size
-	}
-	if where := s.chunkKey(head.Key, ""); size <= small {
+	if where := s.chunkKey(head.Key, ""); small(head.State) {
 		s.together = sync.OnceValue(func() map[string][]byte {
 			entries, _ := s.list(ctx, storage.Query{Namespace: where.Namespace, Bucket: where.Bucket}) // what is left out is asked for by name
 			chunks := map[string][]byte{}
@@ -145,6 +140,15 @@ func (s Store[S]) Together(ctx context.Context, head *Head[S]) Store[S] {
 		})
 	}
 	return s
+}
+
+func small(state State) bool {
+	const limit = 512 << 10
+	var size int64
+	for _, blob := range state.Blobs() {
+		size += blob.Size
+	}
+	return size <= limit
 }
 
 func (s Store[S]) chunkReader(ctx context.Context, key release.Key, blob Blob) *chunkReader {

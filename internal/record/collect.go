@@ -120,18 +120,39 @@ func (g *ledger) doubt(names []string) {
 	g.doubted = g.doubted.Union(sets.New(names...))
 }
 
+// Litter returns the chunks that a holder which swept them left as it died, if the store has read them all together. No head
+// will name them again, so deleting them takes no lock. An older program never left any, and wrote no sum.
+func (s Store[S]) Litter(head *Head[S]) (names []string) {
+	if s.together == nil || !head.summed || head.Lock != nil {
+		return nil
+	}
+	named := sets.New(chunkNames(head.State)...)
+	for name := range s.together() {
+		if c, ok := parseChunk(name); ok && c.id == head.ID && c.epoch <= head.Epoch && !named.Has(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Sweep deletes litter, as far as it can.
+func (s Store[S]) Sweep(ctx context.Context, key release.Key, litter []string) {
+	_ = parallel.Each(ctx, chunkWindow, litter, func(name string) error { return s.delete(ctx, s.chunkKey(key, name), "") })
+}
+
 // errStalled ends a collection that has stopped making progress. It fails no run.
 var errStalled = errors.New("deleting old chunks takes too long")
 
-// collect deletes the garbage, and returns why some may be left. A later holder finds that by its survey.
-func (l *Lock[S]) collect(ctx context.Context) error {
+// collect deletes the garbage, and returns why some may be left. A later holder finds that by its survey. It calls known
+// when it has no more need of the lock.
+func (l *Lock[S]) collect(ctx context.Context, known func()) error {
 	state, patience := l.Head().State, headTimeout
 	if len(state.Blobs()) == 0 { // there may be no later holder
 		patience = max(patience, l.claim.Endurance)
 	}
 	ctx, stop := outlast(ctx)
 	defer stop()
-	ctx, unguard := l.Guard(ctx)
+	ctx, unguard := within(ctx, l.lease.alive)
 	defer unguard()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -155,6 +176,7 @@ func (l *Lock[S]) collect(ctx context.Context) error {
 	g.mu.Unlock()
 	var deletes parallel.Group
 	deletes.SetLimit(4 * chunkWindow)
+	known()
 	for name := range garbage {
 		deletes.Go(func() error {
 			switch err := l.store.delete(ctx, l.store.chunkKey(l.key, name), ""); {

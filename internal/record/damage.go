@@ -8,10 +8,12 @@ import (
 	"io/fs"
 	"math/bits"
 	"slices"
+	"sync"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/storage"
 )
@@ -69,6 +71,7 @@ func (s Store[S]) decode(e storage.Entry) (*Head[S], error) {
 	case err != nil || h.Format < 1 || h.ID == "" || (h.Lock == nil && len(h.State.Blobs()) == 0):
 		why = "it is cut short or garbled"
 	default:
+		h.summed = summed
 		return h.Head, nil
 	}
 	return &Head[S]{Key: key, version: e.Version}, s.damaged(key, errors.Wrap(release.ErrDamaged, why))
@@ -91,14 +94,20 @@ func (s Store[S]) damaged(key release.Key, cause error) error {
 // that there was one: a head is written before its chunks, and deleted after them.
 func (s Store[S]) Salvage(ctx context.Context, key release.Key) (*Head[S], error) {
 	for before := []string(nil); ; {
+		var beside parallel.Group
+		list := sync.OnceValues(func() ([]string, error) { return s.chunks(ctx, key) })
+		if s.LikelyAbsent && before == nil {
+			beside.Go(func() error { _, _ = list(); return nil })
+		}
 		head, err := s.read(ctx, key)
+		_ = beside.Wait() // it has no error
 		if errors.Is(err, release.ErrDamaged) && head.Exists() {
 			head.Damage, err = err, nil
 		}
 		if err != nil || head.Exists() {
 			return head, err
 		}
-		chunks, err := s.chunks(ctx, key)
+		chunks, err := list()
 		if len(chunks) == 0 && err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, release.ErrDamaged) {
 			return nil, errors.Wrapf(err, "looking for the chunks of %s %s", s.Kind, key)
 		}

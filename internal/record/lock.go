@@ -209,20 +209,32 @@ func (l *Lock[S]) resync(ctx context.Context, err error) error {
 
 // Release collects the chunks that the saved state does not name, and then frees the lock, or removes the
 // head if the state is empty. In that order, a crash leaves a dead holder, and the next run collects again.
+// Where the claim says that it would anyway, both happen at once.
 // It outlasts ctx by some seconds, and leaves a lock that is lost or in doubt to run out.
 // If the driver has panicked under one of the lock's goroutines, so does Release, once the lock is free.
 func (l *Lock[S]) Release(ctx context.Context) (err error) {
 	defer l.lease.end()
 	valid, _ := l.lease.check()
 	held, uncollected := valid.Err() == nil, errStalled
-	defer func() {
-		if held && l.Lost() == nil {
-			err = errors.Wrapf(l.unlock(ctx, uncollected), "unlocking %s %s", l.store.Kind, l.key)
-		}
-	}()
-	defer func() { l.stop(); _ = l.workers.Wait() }() // they have no errors
+	free := func(uncollected error) (err error) {
+		defer func() {
+			if held && l.Lost() == nil {
+				err = errors.Wrapf(l.unlock(ctx, uncollected), "unlocking %s %s", l.store.Kind, l.key)
+			}
+		}()
+		l.stop()
+		return l.workers.Wait() // they have no errors
+	}
+	finish := func() error { return free(uncollected) }
+	defer func() { err = finish() }()
 	if held {
-		uncollected = l.collect(ctx)
+		uncollected = l.collect(ctx, func() {
+			if state := l.Head().State; l.claim.Sweeps && len(state.Blobs()) > 0 && small(state) {
+				var beside parallel.Group
+				beside.Go(func() error { return free(nil) })
+				finish = beside.Wait
+			}
+		})
 	}
 	return nil
 }

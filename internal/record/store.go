@@ -35,6 +35,8 @@ type State interface {
 type Store[S State] struct {
 	Driver storage.Driver
 	Kind   string
+	// LikelyAbsent has Salvage look for chunks while it reads the head, and not after.
+	LikelyAbsent bool
 
 	// together, if set, returns one record's chunks by name.
 	together func() map[string][]byte
@@ -57,6 +59,8 @@ type Head[S State] struct {
 	version string
 	// bare says that the record was found to have neither head nor chunks.
 	bare bool
+	// summed says that it was stored with a checksum.
+	summed bool
 }
 
 // Holder describes the run that holds a lock.

@@ -1,14 +1,20 @@
 package scenario
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/davit/davit"
+	"github.com/davit/davit/internal/testcluster/faults"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
@@ -95,4 +101,55 @@ func TestNeighboursAreNeverListed(t *testing.T) {
 	// Past a few new objects one bounded page is tried, and a stranger beyond it is still seen.
 	w.create("someone", cm("z3", "theirs"))
 	assert.ErrorIs(t, w.fails(w.named("many").install(w.source(docs("z", "1", 12)...))), release.ErrOwnership)
+}
+
+// inRounds holds each request until its whole round has come. A run gets through only if it needs no answer within a
+// round, so it takes no more round trips than there are rounds.
+func inRounds(sizes ...int) faults.Hook {
+	var gates []chan struct{}
+	for _, size := range sizes {
+		gates = append(gates, slices.Repeat([]chan struct{}{make(chan struct{})}, size)...)
+	}
+	var arrived atomic.Int32
+	return func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		n := int(arrived.Add(1))
+		if n > len(gates) {
+			return nil, errors.New("a request after the last round")
+		} else if n == len(gates) || gates[n] != gates[n-1] {
+			close(gates[n-1])
+		}
+		select {
+		case <-gates[n-1]:
+			return next.RoundTrip(req)
+		case <-req.Context().Done():
+			return nil, fmt.Errorf("request %d never had its round: %w", n, req.Context().Err())
+		}
+	}
+}
+
+func TestRoundTrips(t *testing.T) {
+	w := begin(t)
+	source := func(v string) manifest.Source {
+		docs := []string{cm("changing", v), "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}"}
+		for i := range 4 {
+			docs = append(docs, cm(fmt.Sprint("c", i), "1"), spec(deployment(fmt.Sprint("d", i), good), "replicas: 0"))
+		}
+		return w.source(docs...)
+	}
+	run := func(verb func(*world) (*release.Result, error), sizes ...int) {
+		t.Helper()
+		fresh, total := w.with(append(counting(), davit.WithTimeout(time.Minute))...), 0
+		fresh.traffic.Intercept(inRounds(sizes...))
+		_, err := verb(fresh)
+		for _, size := range sizes {
+			total += size
+		}
+		require.NoError(t, err, fresh.traffic.Requests())
+		assert.Len(t, fresh.traffic.Requests(), total)
+	}
+	// Discovery and the records; the objects; dry runs and the lock; chunks; the intent; each tier; the inventory; the
+	// commit; old chunks and the lock.
+	run(func(w *world) (*release.Result, error) { return w.install(source("1")) }, 5, 11, 12, 2, 1, 1, 5, 4, 1, 1, 2)
+	run(func(w *world) (*release.Result, error) { return w.upgrade(source("1")) }, 4, 11)
+	run(func(w *world) (*release.Result, error) { return w.upgrade(source("2")) }, 4, 11, 2, 3, 1, 1, 1, 1, 3)
 }

@@ -23,6 +23,8 @@ type Session struct {
 	Key       release.Key
 	Operation release.Operation
 	Mask      *mask.Masker
+	// Sweeps is for the call's record.Claim.
+	Sweeps bool
 
 	mu       sync.Mutex
 	warnings []string
@@ -52,7 +54,7 @@ func (s *Session) Claim(ctx context.Context) record.Claim {
 
 // Locked calls do under the lock of the record whose head was last read, with a context that ends if the lock is lost.
 // The lock is freed also when a caller's function panics. A dry run takes none, and gets nil.
-func Locked[S record.State](ctx context.Context, s *Session, store record.Store[S], head *record.Head[S], do func(context.Context, *record.Lock[S]) error) (err error) {
+func Locked[S record.State](ctx context.Context, s *Session, store record.Store[S], head *record.Head[S], do func(context.Context, *record.Lock[S]) error) error {
 	if s.DryRun {
 		return do(ctx, nil)
 	}
@@ -60,6 +62,21 @@ func Locked[S record.State](ctx context.Context, s *Session, store record.Store[
 	if err != nil {
 		return err
 	}
+	return Holding(ctx, lock, do)
+}
+
+// Claim returns the call's request for a lock.
+func (s *Session) Claim(ctx context.Context) record.Claim {
+	return record.Claim{
+		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout, Sweeps: s.Sweeps,
+		Queued: func(locked *release.LockedError) {
+			s.Emit(ctx, release.Event{Type: release.EventQueued, Message: locked.Error()})
+		},
+	}
+}
+
+// Holding is Locked for a lock that has been taken already.
+func Holding[S record.State](ctx context.Context, lock *record.Lock[S], do func(context.Context, *record.Lock[S]) error) (err error) {
 	defer func() {
 		if failure := lock.Release(ctx); failure != nil {
 			err = stderrors.Join(err, failure)
