@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/davit/davit"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
@@ -131,11 +133,56 @@ func TestOperatorMayMakeItsOwnCRD(t *testing.T) {
 	assert.NotEmpty(t, w.part(res.Plan, "app").Plan.Changes[0].Unverified)
 }
 
+// late returns a release that cannot be rendered until its need is there.
+func (w *world) late(name, need string, docs ...string) stack.Release {
+	return w.computed(name+" "+need, func(ctx context.Context, in manifest.Input) ([]string, error) {
+		v, err := lookUp(ctx, in, need)
+		if v == 0 {
+			err = errors.Join(err, errors.New("there is no database"))
+		}
+		return docs, err
+	})
+}
+
+func TestOnlyARenderingIsLeftForItsTurn(t *testing.T) {
+	w := begin(t)
+	w.must(w.apply(of(w.release("db", cm("db", 1)))))
+	app := w.computed("app db", func(ctx context.Context, in manifest.Input) ([]string, error) {
+		_, err := lookUp(ctx, in, "whatever")
+		return []string{cm("app", 1)}, err
+	})
+	app.Namespace = "typo"
+	want := of(w.release("db", cm("db", 2)), app)
+	res, err := w.apply(want, davit.WithDryRun(true))
+	assert.Error(t, err, res.Plan.Warnings)
+	_ = w.fails(w.apply(want))
+	assert.Equal(t, []string{"db=1@db"}, w.configs())
+}
+
+func TestNothingIsPrunedWhileAReleaseIsUnknown(t *testing.T) {
+	w := begin(t)
+	w.must(w.apply(of(w.release("a", cm("a", 1), cm("moving", 1)))))
+	b := w.computed("b", func(context.Context, manifest.Input) ([]string, error) { return nil, errors.New("registry is down") })
+	res := w.must(w.apply(of(w.release("a", cm("a", 1)), b), stack.WithSelector("name=a")))
+	assert.Contains(t, w.configs(), "moving=1@a", res.Plan.Warnings)
+}
+
 func TestOneReleasesSecretIsMaskedInAnother(t *testing.T) {
 	w := begin(t)
-	res := w.must(w.apply(of(w.release("db", `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter2222}}`),
-		w.release("app db", `{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {url: "db://app:hunter2222@db"}}`)), davit.WithDryRun(true)))
-	var text strings.Builder
-	require.NoError(t, w.part(res.Plan, "app").Plan.WriteDiff(&text))
-	assert.Contains(t, text.String(), "db://app:***@db")
+	secret, conf := `{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter2222}}`, `{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {url: "db://app:hunter2222@db"}}`
+	diff := func(p *stack.Plan) string {
+		var text strings.Builder
+		require.NoError(t, w.part(p, "app").Plan.WriteDiff(&text))
+		return text.String()
+	}
+	assert.NotContains(t, diff(w.must(w.apply(of(w.release("db app", secret), w.release("app", conf)), davit.WithDryRun(true))).Plan), "hunter2222", "later")
+	want := of(w.release("db", secret), w.release("app db", conf))
+	w.must(w.apply(want))
+	_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.key.Namespace).Patch(t.Context(), "app", types.MergePatchType, []byte(`{"data":{"url":"x"}}`), metav1.PatchOptions{})
+	require.NoError(t, err)
+	assert.NotContains(t, diff(w.must(w.apply(want, davit.WithDryRun(true))).Plan), "hunter2222", "control")
+	assert.NotContains(t, diff(w.must(w.apply(want, davit.WithDryRun(true), stack.WithSelector("name=app"))).Plan), "hunter2222", "selector")
+	drift, err := stack.New(w.client).Drift(t.Context(), w.key)
+	require.NoError(t, err)
+	assert.NotContains(t, diff(drift), "hunter2222", "drift")
 }

@@ -24,7 +24,8 @@ func (r *run) toApply(ctx context.Context, want Stack) (*pass, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pass{run: r, staying: members, environment: want.Environment}
+	p := r.newPass(want.Environment)
+	p.staying = members
 	if err := r.clusters.place(ctx, p.members()); err != nil {
 		return nil, err
 	}
@@ -50,13 +51,16 @@ func (r *run) toRevision(ctx context.Context, number int) (*pass, error) {
 		return nil, err
 	}
 	layout := r.state.Layout(rev)
-	p := &pass{run: r, environment: layout.Environment, rolledBackTo: rev.Number, undo: number == 0}
+	p := r.newPass(layout.Environment)
+	p.rolledBackTo, p.undo = rev.Number, number == 0
 	members := membersOf(plan.Filter(layout.Members, func(m record.Member) bool { return !m.Leaving && m.Revision > 0 }))
 	if len(members) == 0 {
 		return nil, errs.Invalid("revision %d has no release that was deployed: uninstall the stack to remove everything", rev.Number)
 	}
 	for _, m := range members {
-		if err := r.locate(ctx, layout, m, nil); err != nil {
+		site := layout.Sites[m.Cluster]
+		m.Cluster = nameOf(site, m.Cluster, r.state.Layout(r.state.Newest()))
+		if err := r.locate(ctx, site, m, nil); err != nil {
 			return nil, err
 		}
 		if err := r.configure(m); err != nil {
@@ -78,16 +82,26 @@ func (r *run) toRevision(ctx context.Context, number int) (*pass, error) {
 	return p, p.reconcile(ctx)
 }
 
+// nameOf returns what a layout calls a cluster that once had the given name.
+func nameOf(site record.Site, former string, layout record.Layout) string {
+	for _, name := range slices.Concat([]string{former}, slices.Sorted(maps.Keys(layout.Sites))) {
+		if now, known := layout.Sites[name]; known && now.Is(site) {
+			return name
+		}
+	}
+	return former
+}
+
 // toNothing returns the pass that removes every release.
 func (r *run) toNothing(ctx context.Context) (*pass, error) {
-	p := &pass{run: r, environment: r.state.Layout(r.state.Newest()).Environment}
+	p := r.newPass(r.state.Layout(r.state.Newest()).Environment)
 	return p, p.reconcile(ctx)
 }
 
 // membersOf returns a member for each recorded one, with the needs that are among them.
 func membersOf(recorded []record.Member) (members []*member) {
 	for _, m := range recorded {
-		members = append(members, &member{ID: ID(m.MemberID), recorded: m})
+		members = append(members, &member{ID: ID(m.MemberID), recorded: m, manner: m.Manner})
 	}
 	for _, m := range members {
 		for _, id := range m.recorded.Needs {
@@ -102,7 +116,7 @@ func membersOf(recorded []record.Member) (members []*member) {
 // reconcile holds the members that are to stay against the record, and adds those that have to leave.
 func (p *pass) reconcile(ctx context.Context) error {
 	layout := p.state.Layout(p.state.Newest())
-	if err := stderrors.Join(p.checkApart(), p.checkTarget(ctx, layout)); err != nil {
+	if err := p.checkTarget(ctx, layout); err != nil {
 		return err
 	}
 	var gone []record.Member
@@ -124,9 +138,10 @@ func (p *pass) reconcile(ctx context.Context) error {
 	}
 	if len(p.selectors) > 0 {
 		p.carried = append(p.carried, gone...)
-		return nil
+	} else if err := p.dismiss(ctx, layout, membersOf(gone)); err != nil {
+		return err
 	}
-	return p.dismiss(ctx, layout, membersOf(gone))
+	return p.checkApart()
 }
 
 // checkApart refuses two releases that would share a record.
@@ -138,7 +153,7 @@ func (p *pass) checkApart() error {
 			if m.cluster.site == o.cluster.site {
 				return errs.Invalid("releases %s and %s are one, since their clusters are the same", o, m)
 			} else if reflect.ValueOf(mine).Comparable() && mine == theirs {
-				return errs.Invalid("releases %s and %s would share a record: rename one, or give each cluster its own storage", o, m)
+				return errs.Invalid("releases %s and %s would share a record: rename one, remove the one before you add the other, or give each cluster its own storage", o, m)
 			}
 		}
 	}
@@ -184,8 +199,7 @@ func (r *run) confirm(ctx context.Context, change error) error {
 }
 
 // locate gives a recorded member its cluster. If its name leads nowhere any more, that of a known member may do.
-func (r *run) locate(ctx context.Context, layout record.Layout, m *member, known []*member) (err error) {
-	recorded := layout.Sites[m.Cluster]
+func (r *run) locate(ctx context.Context, recorded record.Site, m *member, known []*member) (err error) {
 	if m.cluster, err = r.clusters.get(ctx, m.Cluster); err == nil {
 		return r.confirm(ctx, elsewhere(m.cluster, recorded))
 	}
@@ -202,7 +216,7 @@ func (r *run) locate(ctx context.Context, layout record.Layout, m *member, known
 func (p *pass) dismiss(ctx context.Context, layout record.Layout, gone []*member) error {
 	known := p.members()
 	err := parallel.Each(ctx, p.settings.Concurrency, gone, func(m *member) error {
-		if err := p.locate(ctx, layout, m, known); err != nil && m.cluster == nil && ctx.Err() == nil {
+		if err := p.locate(ctx, layout.Sites[m.Cluster], m, known); err != nil && m.cluster == nil && ctx.Err() == nil {
 			return p.confirm(ctx, errors.WithMessagef(err, "the stack cannot uninstall what it has on cluster %s, and would forget it", m.Cluster))
 		} else if err != nil {
 			return err

@@ -42,8 +42,7 @@ type site struct {
 // clusters makes contact with each cluster of a call once.
 type clusters struct {
 	choices
-	own *davit.Client
-	// mask is one for all releases, since the objects and logs of each may hold the passwords of another.
+	own  *davit.Client
 	mask *mask.Masker
 
 	mu     sync.Mutex

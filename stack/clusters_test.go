@@ -107,6 +107,7 @@ func TestRecordOutsideKnowsItsCluster(t *testing.T) {
 	w.must(w.apply(of(app)))
 	assert.ErrorIs(t, other.refuses(of(app)), stack.ErrTargetChanged)
 	assert.ErrorContains(t, w.refuses(of(app, on("eu", app)), stack.WithCluster("eu", other.client)), "would share a record")
+	assert.ErrorContains(t, w.refuses(of(on("eu", app)), stack.WithCluster("eu", other.client), stack.WithConfirmTarget(true)), "would share a record")
 	assert.ErrorContains(t, w.refuses(of(app, on("eu", app)), stack.WithCluster("eu", w.with().client)), "their clusters are the same")
 }
 
@@ -153,4 +154,15 @@ func TestReleasesRunSideBySide(t *testing.T) {
 	})
 	res := w.must(w.apply(of(w.release("a", cm("a", 1)), w.release("b", cm("b", 1)))))
 	assert.Equal(t, release.StatusDeployed, res.Stack.Status)
+}
+
+func TestRollbackKnowsARenamedCluster(t *testing.T) {
+	w := begin(t)
+	other := w.twin()
+	at := func(c string, v int) stack.Stack { return of(on(c, w.release("app", cm("app", v)))) }
+	w.must(w.apply(at("eu", 1), stack.WithCluster("eu", other.client)))
+	europe := stack.WithCluster("europe", other.client)
+	w.must(w.apply(at("europe", 2), europe))
+	_, err := w.rollback(0, europe, stack.WithConfirmTarget(true))
+	assert.NoError(t, err)
 }

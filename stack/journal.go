@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/pkg/errors"
 
@@ -18,9 +19,12 @@ import (
 type journal struct {
 	*pass
 	lock *record.Lock[record.Stack]
-	// revision is the one that the run has recorded, and intent the layout that it began with. Without a new revision they are zero.
+	// revision is the one that the run has recorded. It is zero if the run makes none.
 	revision record.Revision
-	intent   record.Layout
+	// base is what an atomic run goes back to.
+	base         *record.Layout
+	baseRevision int
+	amending     sync.Mutex
 }
 
 // layout returns the releases as they stand.
@@ -38,7 +42,8 @@ func (p *pass) layout() record.Layout {
 	note("", p.own)
 	histories := p.Operation == release.OperationUninstall && p.settings.KeepHistory // are left for a later uninstall
 	for _, m := range plan.Filter(p.members(), func(m *member) bool { return !m.leaves || !m.succeeded() || histories }) {
-		entry := record.Member{MemberID: record.MemberID(m.ID), Leaving: m.leaves, Origin: m.recorded.Origin}
+		entry := record.Member{MemberID: record.MemberID(m.ID), Leaving: m.leaves, Origin: m.recorded.Origin, Manner: m.manner}
+		entry.Behind = !m.leaves && !m.succeeded() && m.changes()
 		for _, need := range m.needs {
 			entry.Needs = append(entry.Needs, record.MemberID(need.ID))
 		}
@@ -62,7 +67,7 @@ func (p *pass) differs() bool {
 		}
 		return all
 	}
-	if !newest.Is(release.StatusDeployed) || last.Environment != now.Environment || newest.Owner != s.Owner ||
+	if (!newest.Is(release.StatusDeployed) && len(p.behind()) == 0) || last.Environment != now.Environment || newest.Owner != s.Owner ||
 		(s.Description != "" && s.Description != newest.Description) || (len(s.Annotations) > 0 && !maps.Equal(s.Annotations, newest.Annotations)) {
 		return true
 	}
@@ -71,7 +76,14 @@ func (p *pass) differs() bool {
 			return true
 		}
 	}
-	return !maps.EqualFunc(staying(last), staying(now), func(a, b record.Member) bool { return a.Digest == b.Digest && slices.Equal(a.Needs, b.Needs) })
+	return !maps.EqualFunc(staying(last), staying(now), func(a, b record.Member) bool {
+		return a.Digest == b.Digest && a.Manner == b.Manner && slices.Equal(a.Needs, b.Needs)
+	})
+}
+
+// behind returns the releases that are not selected, and that an earlier run did not get through.
+func (p *pass) behind() []*member {
+	return membersOf(plan.Filter(p.carried, func(m record.Member) bool { return m.Behind }))
 }
 
 // revises reports whether the run makes a revision of the stack. Mending drift and finishing an uninstall make none.
@@ -99,23 +111,55 @@ func (j *journal) recordIntent(ctx context.Context) error {
 	if !j.revises() {
 		return nil
 	}
+	// An atomic run that was not undone is continued, so that this one goes back as far as that would have. A selection
+	// must not reach that far.
 	last := j.state.Layout(j.state.Newest())
-	for _, m := range j.members() {
-		before := m.before()
-		if m.recorded.Name == "" && before != nil && (len(before.Found) > 0 || (before.Revision > 0 && before.Owner != j.owner())) {
-			m.recorded.Origin = before
+	if j.atomic() && last.Base != nil && len(j.selectors) == 0 {
+		j.base, j.baseRevision = last.Base, last.BaseRevision
+	} else {
+		if j.atomic() {
+			j.base, j.baseRevision = new(final(last)), newest(j.state.Release)
 		}
-		m.recorded.Before = cmp.Or(m.recorded.Before, before)
+		for _, m := range j.members() {
+			m.recorded.Before = nil
+		}
+		j.carried = final(record.Layout{Members: j.carried}).Members
 	}
-	if j.intent = j.layout(); j.atomic() {
-		// An atomic run that was not undone is continued, so that this one goes back as far as that would have.
-		if j.intent.Base, j.intent.BaseRevision = last.Base, last.BaseRevision; last.Base == nil {
-			j.intent.Base, j.intent.BaseRevision = &last, newest(j.state.Release)
+	for _, m := range j.members() {
+		standing := m.standing(j.owner())
+		if m.recorded.Before = cmp.Or(m.recorded.Before, standing); m.recorded.Name == "" && (standing == nil || standing.Owner != j.owner()) {
+			m.recorded.Origin = standing
 		}
+		m.noteAdoptions()
 	}
 	j.revision = j.next(j.Operation)
 	j.revision.RolledBackTo, j.revision.Undo = j.rolledBackTo, j.undo
-	return j.save(ctx, j.revision, j.undoable(j.intent))
+	return j.save(ctx, j.revision, j.undoable(j.layout()))
+}
+
+// amend records what a release turns out to adopt, while others are at work.
+func (j *journal) amend(ctx context.Context, m *member) error {
+	j.amending.Lock()
+	defer j.amending.Unlock()
+	if j.revision.Number == 0 {
+		return nil
+	}
+	layout := j.state.Layout(&j.revision)
+	layout.Members = slices.Clone(layout.Members)
+	entry := &layout.Members[slices.IndexFunc(layout.Members, func(entry record.Member) bool { return ID(entry.MemberID) == m.ID })]
+	if entry.Origin = m.recorded.Origin; j.base != nil {
+		entry.Before = m.recorded.Before
+	}
+	return j.save(ctx, j.revision, layout)
+}
+
+// final returns a layout without a way back.
+func final(layout record.Layout) record.Layout {
+	layout.Base, layout.BaseRevision, layout.Members = nil, 0, slices.Clone(layout.Members)
+	for i := range layout.Members {
+		layout.Members[i].Before = nil
+	}
+	return layout
 }
 
 func (j *journal) next(operation release.Operation) record.Revision {
@@ -126,15 +170,12 @@ func (j *journal) next(operation release.Operation) record.Revision {
 	}
 }
 
-// undoable returns the layout with the way back, if the run is atomic, and otherwise without.
+// undoable returns the layout with the way back, if the run is atomic.
 func (j *journal) undoable(layout record.Layout) record.Layout {
-	layout.Base, layout.BaseRevision = j.intent.Base, j.intent.BaseRevision
-	for i := range layout.Members {
-		entry := &layout.Members[i]
-		if m := find(j.members(), ID(entry.MemberID)); layout.Base == nil {
-			entry.Before = nil
-		} else if m != nil {
-			entry.Before = m.recorded.Before
+	layout.Base, layout.BaseRevision = j.base, j.baseRevision
+	for _, m := range plan.Filter(j.members(), func(*member) bool { return j.base != nil }) {
+		if i := slices.IndexFunc(layout.Members, func(entry record.Member) bool { return ID(entry.MemberID) == m.ID }); i >= 0 {
+			layout.Members[i].Before = m.recorded.Before
 		}
 	}
 	return layout
@@ -142,7 +183,10 @@ func (j *journal) undoable(layout record.Layout) record.Layout {
 
 // commit records that the releases which stay are deployed, and which are yet to leave.
 func (j *journal) commit(ctx context.Context, copies map[string]record.Revision) error {
-	rev, layout := j.revision.Closed(release.StatusDeployed, nil), j.layout()
+	for _, m := range j.staying {
+		m.recorded.Origin = nil
+	}
+	rev, layout := j.revision.Closed(release.StatusDeployed, nil), final(j.layout())
 	if j.revision.Number == 0 {
 		if rev = *j.state.Newest(); j.differs() { // a release had moved on by its turn
 			rev = j.next(j.Operation).Closed(release.StatusDeployed, nil)
@@ -150,11 +194,10 @@ func (j *journal) commit(ctx context.Context, copies map[string]record.Revision)
 			return nil
 		}
 	}
-	for i := range layout.Members {
-		entry := &layout.Members[i]
-		if entry.Before = nil; find(j.members(), ID(entry.MemberID)) != nil && !entry.Leaving {
-			entry.Origin = nil
-		}
+	if behind := j.behind(); len(behind) > 0 { // a rollback must not take this mixture for good
+		unfinished := errors.Errorf("the selected releases are deployed, but an earlier run did not get through %s", names(behind, ", "))
+		j.Warn(ctx, "%v", unfinished)
+		rev = rev.Closed(release.StatusFailed, unfinished)
 	}
 	j.state.Copies = copies
 	return j.save(ctx, rev, layout)
@@ -181,9 +224,9 @@ func (j *journal) recordFailure(ctx context.Context, cause error) error {
 
 // recordUndo records that the releases are as the base has them.
 func (j *journal) recordUndo(ctx context.Context) error {
-	base, from := *j.intent.Base, j.state.Revision(j.intent.BaseRevision)
+	base, from := *j.base, j.state.Revision(j.baseRevision)
 	switch {
-	case j.intent.BaseRevision == 0:
+	case j.baseRevision == 0:
 		return j.lock.Save(ctx, record.Stack{})
 	case !from.Good():
 		return j.save(ctx, j.revision, base)

@@ -261,3 +261,59 @@ func TestDamagedRecordIsNoDeadEnd(t *testing.T) {
 	w.must(w.apply(want, stack.WithConfirmTarget(true)))
 	w.rests(want)
 }
+
+func TestSelectionDoesNotMakeAFailedStackGood(t *testing.T) {
+	w := begin(t)
+	x := w.release("x", cm("x", 1))
+	w.must(w.apply(of(x, w.release("a", cm("a", 1)), w.release("b a", cm("b", 1)))))
+	v2 := of(x, w.release("a", cm("a", 2)), w.release("b a", cm("b", 2), failing))
+	_ = w.fails(w.apply(v2))
+	assert.False(t, w.must(w.apply(v2, stack.WithSelector("name=x"))).Changed)
+	v2.Releases[0] = w.release("x", cm("x", 2))
+	assert.Equal(t, release.StatusFailed, w.must(w.apply(v2, stack.WithSelector("name=x"))).Stack.Status)
+	_ = w.fails(w.apply(v2))
+	w.must(w.rollback(0))
+	assert.Equal(t, []string{"a=1@a", "b=1@b", "x=1@x"}, w.configs())
+}
+
+func TestRollbackRemembersNotToWait(t *testing.T) {
+	w := begin(t)
+	a := func(v int) stack.Stack {
+		r := w.release("a", cm("a", v), failing)
+		r.Options = []upgrade.Option{davit.WithWait(false)}
+		return of(r, w.release("b a", cm("b", v)))
+	}
+	w.must(w.apply(a(1)))
+	w.must(w.apply(a(2)))
+	_, err := w.rollback(0)
+	assert.NoError(t, err)
+}
+
+func TestReleasesShareANewNamespace(t *testing.T) {
+	w := begin(t)
+	var want stack.Stack
+	for _, n := range []string{"a", "b", "c"} {
+		r := w.release(n, cm(n, 1))
+		r.Namespace = w.key.Namespace + "-x"
+		want.Releases = append(want.Releases, r)
+	}
+	w.must(w.apply(want, davit.WithCreateNamespace(true)))
+	w.rests(want, davit.WithCreateNamespace(true))
+	w.must(w.uninstall(davit.WithAllowDataLoss(true)))
+	_, err := w.cluster.Typed.CoreV1().Namespaces().Get(t.Context(), w.key.Namespace+"-x", metav1.GetOptions{})
+	assert.Error(t, err)
+}
+
+func TestRollbackAfterSeveralRemovals(t *testing.T) {
+	w := begin(t)
+	a, b, c := w.release("a", cm("a", 1)), w.release("b a", cm("b", 1)), w.release("c b", cm("c", 1))
+	w.must(w.apply(of(a, b, c)))
+	w.must(w.apply(of(a, w.release("b a", cm("b", 2)))))
+	w.must(w.apply(of(a)))
+	w.must(w.rollback(1))
+	w.rests(of(a, b, c))
+	w.must(w.rollback(2))
+	w.must(w.rollback(3))
+	w.must(w.rollback(4))
+	w.rests(of(a, b, c))
+}

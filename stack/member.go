@@ -14,6 +14,7 @@ import (
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 )
@@ -34,6 +35,7 @@ type member struct {
 	release   *Release
 	operation release.Operation
 	settings  opt.Settings
+	manner    record.Manner
 	// given are the values that its options lay over the release's.
 	given  manifest.Values
 	choose func(record.Release) (plan.Target, error)
@@ -42,10 +44,12 @@ type member struct {
 	// foreign is the history to import first.
 	foreign []*release.Release
 
-	// found is the history that the latest plan went by, and readsCluster says that the source has looked at the cluster.
-	found        record.Release
-	readsCluster atomic.Bool
-	staged       *engine.Staged
+	// found is the history that the latest plan went by.
+	found record.Release
+	// readsCluster says that the source has looked at the cluster, and unrendered that it or ValuesFrom has failed.
+	readsCluster, unrendered atomic.Bool
+	staged                   *engine.Staged
+	claims                   []placed
 	// approved is the plan as it was shown. It is nil for a release that is planned only in its turn.
 	approved *plan.Plan
 	shown    ReleasePlan
@@ -77,6 +81,12 @@ func (m *member) gives() bool {
 	return p != nil && slices.ContainsFunc(p.Dropped, func(s plan.Step) bool { return p.Promised(&s) })
 }
 
+// sparesForPeers reports whether the member drops an object that another has a use for.
+func (m *member) sparesForPeers() bool {
+	p := m.latest()
+	return p != nil && slices.ContainsFunc(p.Dropped, func(s plan.Step) bool { why, _ := p.WantedByPeer(&s); return why != "" })
+}
+
 // installed returns the release's installed revision as far as the run knows, or nil.
 func (m *member) installed() *record.Revision {
 	if m.latest() != nil {
@@ -85,22 +95,39 @@ func (m *member) installed() *record.Revision {
 	return m.found.Installed()
 }
 
-// before returns where the release stands, or nil if only failed attempts have been made to install it.
-func (m *member) before() *record.Before {
-	b := &record.Before{History: m.found.Newest() != nil}
-	if rev := m.found.Installed(); rev != nil {
-		b.Revision, b.Digest, b.Owner = rev.Number, rev.Digest, rev.Owner
-	} else if m.found.Current() != nil {
-		return nil
+// standing returns where the release stands. One that only the stack has tried to install counts as absent, as it does
+// for an atomic run of its own. For another without a good revision there is no way back, and the result is nil.
+func (m *member) standing(owner string) *record.Before {
+	switch rev := m.found.Installed(); {
+	case rev != nil:
+		return &record.Before{Revision: rev.Number, Digest: rev.Digest, Owner: rev.Owner}
+	case ours(m.found, owner):
+		return &record.Before{History: m.found.Find(func(rev *record.Revision) bool { return rev.Is(release.StatusUninstalled) }) != nil}
 	}
-	if p := m.approved; p != nil {
-		for _, s := range p.Wanted {
-			if s.Predates && !p.HeldByPeer(&s) {
-				b.Found = append(b.Found, s.Ref)
-			}
+	return nil
+}
+
+// noteAdoptions adds what the latest plan adopts to the member's entry, and reports whether any of that is new. An undoing
+// spares all of it, since a peer may have dropped an object long before this one takes it.
+func (m *member) noteAdoptions() (added bool) {
+	p, entry := m.latest(), &m.recorded
+	if p == nil {
+		return false
+	}
+	add := func(b *record.Before, ref kube.Ref) *record.Before {
+		if b == nil || slices.Contains(b.Found, ref) {
+			return b
+		}
+		more := *b
+		more.Found, added = append(slices.Clip(b.Found), ref), true
+		return &more
+	}
+	for _, s := range plan.Filter(p.Wanted, func(s plan.Step) bool { return s.Predates }) {
+		if entry.Before = add(entry.Before, s.Ref); !p.HeldByPeer(&s) {
+			entry.Origin = add(entry.Origin, s.Ref)
 		}
 	}
-	return b
+	return added
 }
 
 // errNotOurs is for a release that the stack must leave alone.
@@ -126,7 +153,9 @@ func (m *member) toSource() {
 	m.choose = func(history record.Release) (plan.Target, error) {
 		target := plan.Target{Operation: operationFor(history), Source: manifest.SourceFunc(func(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
 			in.Cluster = in.Cluster.Traced(func() { m.readsCluster.Store(true) })
-			return source.Render(ctx, in)
+			bundle, err := source.Render(ctx, in)
+			m.unrendered.Store(err != nil)
+			return bundle, err
 		})}
 		return target, m.mayTake(history)
 	}
@@ -146,11 +175,7 @@ func (m *member) toRevision(number int, digest string, copied func() (*release.R
 		if err := m.mayTake(history); err != nil {
 			return plan.Target{}, err
 		}
-		stored := history.Revision(number)
-		if !stored.Good() || stored.Digest != digest {
-			stored = history.Find(func(rev *record.Revision) bool { return rev.Good() && rev.Digest == digest })
-		}
-		if stored != nil {
+		if stored := revisionLike(history, number, digest); stored != nil {
 			return plan.Target{Operation: release.OperationRollback, Stored: stored}, nil
 		}
 		given, err := copied()
@@ -159,6 +184,14 @@ func (m *member) toRevision(number int, digest string, copied func() (*release.R
 		}
 		return plan.Target{Operation: operationFor(history), Given: given}, err
 	}
+}
+
+// revisionLike returns the good revision with that number and digest, or else the newest with that digest, or nil.
+func revisionLike(history record.Release, number int, digest string) *record.Revision {
+	if rev := history.Revision(number); rev.Good() && rev.Digest == digest {
+		return rev
+	}
+	return history.Find(func(rev *record.Revision) bool { return rev.Good() && rev.Digest == digest })
 }
 
 // toNothing aims the member at its removal.
@@ -181,11 +214,11 @@ func (m *member) toBefore(b *record.Before, recreated object.Set) {
 		m.spared[ref] = true
 	}
 	if b.Revision == 0 {
-		m.settings.KeepHistory = b.History
+		m.settings.KeepHistory = m.settings.KeepHistory || b.History
 		m.toNothing()
 		return
 	}
-	owner := m.settings.Owner
+	owner, asItIs := m.settings.Owner, m.leaves && m.settings.KeepObjects
 	m.settings.Metadata = opt.Metadata{Owner: b.Owner, OverwriteOwner: true}
 	m.settings.KeepObjects, m.settings.SkipCRDs, m.settings.Restart, m.settings.Atomic = false, false, false, false
 	m.operation = release.OperationRollback
@@ -194,7 +227,10 @@ func (m *member) toBefore(b *record.Before, recreated object.Set) {
 			return plan.Target{}, errNotOurs
 		}
 		target := plan.Target{Operation: release.OperationRollback, Recreated: recreated}
-		if target.Stored = history.Find(func(rev *record.Revision) bool { return rev.Good() && rev.Digest == b.Digest }); target.Stored == nil {
+		if target.Stored = revisionLike(history, b.Revision, b.Digest); asItIs || (target.Stored == nil && m.leaves) {
+			target.Stored = history.Installed() // failed runs may have crowded the other out
+		}
+		if target.Stored == nil {
 			return target, history.NoRevision(m.Key(), b.Revision)
 		}
 		return target, nil

@@ -36,9 +36,17 @@ type pass struct {
 	lists   map[*cluster]*apiserver.Lists
 
 	mu sync.Mutex
-	// wanted has the member that wants each object. It is consulted once sealed is set, when all have had their say.
-	wanted map[placed]*member
-	sealed bool
+	// wanted has the member that wants each object, borrowed one that needs a CRD of anybody's, and unknown one whose
+	// objects nobody knows. They are consulted once sealed is set, when all have had their say.
+	wanted, borrowed map[placed]*member
+	unknown          map[*site]*member
+	sealed           bool
+	// noteFound is called before a turn whose plan adopts objects that the recorded intent does not name.
+	noteFound func(context.Context, *member) error
+}
+
+func (r *run) newPass(environment string) *pass {
+	return &pass{run: r, environment: environment, wanted: map[placed]*member{}, borrowed: map[placed]*member{}, unknown: map[*site]*member{}}
 }
 
 // placed is an object of one cluster.
@@ -110,14 +118,7 @@ func (p *pass) peersOf(m *member, done bool) plan.Peers {
 		return (holder == p.Key && ref == object.NamespaceRef(p.Key.Namespace)) ||
 			slices.ContainsFunc(p.holders, func(o *member) bool { return o.cluster.site == here && o.Key() == holder })
 	}
-	peers.Heir = func(ref kube.Ref) string {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if heir := p.wanted[placed{here, ref}]; p.sealed && heir != nil && heir != m {
-			return "release " + heir.Key().String()
-		}
-		return ""
-	}
+	peers.Wants = func(ref kube.Ref) (string, bool) { return p.wantedFrom(m, ref) }
 	if m.leaves && !p.settings.KeepHistory {
 		for _, o := range p.leaving {
 			if o.cluster.site == here && o.operation == release.OperationUninstall {
@@ -129,6 +130,23 @@ func (p *pass) peersOf(m *member, done bool) plan.Peers {
 	return peers
 }
 
+// wantedFrom is plan.Peers.Wants for m.
+func (p *pass) wantedFrom(m *member, ref kube.Ref) (why string, heir bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := placed{m.cluster.site, ref}
+	switch wanting, borrowing, unknown := p.wanted[key], p.borrowed[key], p.unknown[key.site]; {
+	case !p.sealed:
+	case wanting != nil && wanting != m:
+		return "it is handed over to release " + wanting.Key().String(), true
+	case borrowing != nil && borrowing != m:
+		return "release " + borrowing.Key().String() + " needs it", false
+	case unknown != nil && unknown != m && !m.leaves: // one that leaves has its turn when all are known
+		return "it is left for a later run, since release " + unknown.Key().String() + " is not planned and may want it", true
+	}
+	return "", false
+}
+
 // claim notes the objects that m wants, and refuses those that another member does. A CRD from a chart's crds/ is anybody's.
 func (p *pass) claim(m *member) error {
 	latest := m.latest()
@@ -137,18 +155,19 @@ func (p *pass) claim(m *member) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, holder := range p.wanted {
-		if holder == m {
-			delete(p.wanted, key)
-		}
+	for _, key := range m.claims {
+		delete(p.wanted, key)
 	}
+	m.claims = nil
 	var twice []error
-	for _, o := range plan.Filter(latest.Rendering.All(), func(o *object.Object) bool { return !o.Shared }) {
+	for _, o := range latest.Rendering.All() {
 		key := placed{m.cluster.site, o.Ref}
-		if other := p.wanted[key]; other != nil && other != m {
+		if other := p.wanted[key]; o.Shared {
+			p.borrowed[key] = m
+		} else if other != nil && other != m {
 			twice = append(twice, o.Fail(errs.Invalid("release %s has it too: leave it to one of them", other)))
 		} else {
-			p.wanted[key] = m
+			p.wanted[key], m.claims = m, append(m.claims, key)
 		}
 	}
 	return stderrors.Join(twice...)
@@ -160,6 +179,7 @@ func (p *pass) report() *Plan {
 	sum := fmt.Appendf(nil, "%s %s %q %d\n", p.Key, p.Operation, p.environment, p.rolledBackTo)
 	for _, m := range p.members() {
 		m.shown.ID = m.ID
+		p.hide(m.shown.Plan)
 		shown := p.showing(m)
 		out.Releases, sum = append(out.Releases, shown), fmt.Appendf(sum, "%q %t", m, shown.RenderedAgain != "")
 		if m.shown.Plan != nil {

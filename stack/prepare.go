@@ -23,23 +23,52 @@ import (
 
 // prepare plans every member, and reports all that is wrong. It writes nothing.
 func (p *pass) prepare(ctx context.Context) error {
-	p.wanted, p.holders = map[placed]*member{}, append(p.holders, p.members()...)
+	p.holders = p.members()
 	p.shareLists()
+	unselected := membersOf(p.carried)
+	for _, m := range unselected { // their clusters are left alone unless they are in use
+		if i := slices.IndexFunc(p.holders, func(o *member) bool { return o.Cluster == m.Cluster }); i >= 0 {
+			m.cluster = p.holders[i].cluster
+		}
+	}
+	p.learn(ctx, unselected)
 	// What a release that could not be planned would have brought is not known, and its absence would only be noise.
 	planned := func(_, first *member) bool { return first.approved != nil || first.shown.RenderedAgain != "" }
 	if err := walk(ctx, p.staying, planned, func(m *member) error { return p.plan(ctx, m) }); err != nil {
 		return stderrors.Join(err, p.forgottenNeeds(err))
 	}
+	for _, m := range plan.Filter(p.staying, func(m *member) bool { return !m.bystander && m.approved == nil }) {
+		p.unknown[m.cluster.site] = m
+	}
 	p.askBystanders(ctx)
 	p.sealed = true
-	givers := plan.Filter(p.staying, func(m *member) bool { return !m.bystander && m.gives() })
+	givers := plan.Filter(p.staying, func(m *member) bool { return !m.bystander && m.sparesForPeers() })
 	err := walk(ctx, slices.Concat(givers, p.leaving), always, func(m *member) error {
 		err := p.stage(ctx, m, m.cluster.api, false, m.approved)
+		if m.leaves && p.hooksEndangerHeirs(m) {
+			p.Warn(ctx, "release %s leaves without its uninstall hooks, since another takes over objects that they might act on", m)
+			m.settings.Hooks = false
+			err = p.stage(ctx, m, m.cluster.api, false, nil)
+		}
 		m.show()
 		return err
 	})
 	p.leaving = containersLast(p.leaving)
 	return err
+}
+
+// hooksEndangerHeirs reports whether a release is uninstalled with hooks while its objects live on, as when it is renamed.
+func (p *pass) hooksEndangerHeirs(m *member) bool {
+	latest := m.latest()
+	if latest == nil || !latest.Uninstalls() || len(latest.Pre)+len(latest.Post) == 0 {
+		return false
+	}
+	for ref, entry := range latest.Inventory.Entries {
+		if _, heir := p.wantedFrom(m, ref); heir && !entry.Hook && !entry.Home {
+			return true
+		}
+	}
+	return false
 }
 
 // shareLists has the releases of one client read each kind in each namespace once between them.
@@ -87,7 +116,7 @@ func (p *pass) plan(ctx context.Context, m *member) error {
 	default:
 		return err
 	}
-	if err == nil || ctx.Err() != nil || errors.Is(err, release.ErrOwnership) || (m.approved != nil && len(unknown) == 0) {
+	if ctx.Err() != nil || !(m.unrendered.Load() || (len(unknown) > 0 && errors.Is(err, release.ErrInvalid))) {
 		return err
 	}
 	p.Warn(ctx, "release %s can be planned only in its turn, so nothing of it is verified: %v", m, p.Mask.Error(err))
@@ -106,6 +135,7 @@ func (m *member) show() {
 func (p *pass) stage(ctx context.Context, m *member, api apiserver.Client, done bool, pinned *plan.Plan) (err error) {
 	if m.staged = nil; m.release != nil && pinned == nil {
 		if m.settings.Values, err = p.valuesOf(ctx, m, done); err != nil {
+			m.unrendered.Store(true)
 			return err
 		}
 	}
@@ -211,7 +241,8 @@ func (p *pass) askBystanders(ctx context.Context) {
 		m.settings.Preflight, m.settings.Adoption, m.settings.OverwriteOwner, m.settings.SkipCRDs = false, release.AdoptAll, true, false
 		m.toSource()
 		if err := p.stage(ctx, m, m.cluster.api, false, nil); m.latest() == nil {
-			p.Warn(ctx, "whether release %s wants an object that is deleted is not known: %v", m, p.Mask.Error(err))
+			p.unknown[m.cluster.site] = m
+			p.Warn(ctx, "what release %s wants is not known, so nothing is pruned: %v", m, p.Mask.Error(err))
 		}
 	}
 }

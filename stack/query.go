@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pkg/errors"
 
@@ -35,7 +36,7 @@ func (s *Stacker) Status(ctx context.Context, key release.Key) (*Status, error) 
 	for _, m := range status.Stack.Releases {
 		status.Releases = append(status.Releases, ReleaseStatus{ID: m.ID, Objects: []wait.Status{}})
 	}
-	return status, r.each(ctx, func(i int, m *member, e *engine.Engine) error {
+	members, err := r.each(ctx, func(i int, m *member, e *engine.Engine) error {
 		history, err := e.History(ctx, m.Key())
 		if errors.Is(err, release.ErrNotFound) && !errors.Is(err, release.ErrDamaged) {
 			return nil
@@ -46,6 +47,16 @@ func (s *Stacker) Status(ctx context.Context, key release.Key) (*Status, error) 
 		status.Releases[i].Release, status.Releases[i].Objects = history[len(history)-1], append(status.Releases[i].Objects, objects...)
 		return err
 	})
+	hasCauses := func(r ReleaseStatus) bool {
+		return slices.ContainsFunc(r.Objects, func(o wait.Status) bool { return len(o.Causes) > 0 })
+	}
+	if slices.ContainsFunc(status.Releases, hasCauses) {
+		r.learn(ctx, members)
+		for i := range status.Releases {
+			status.Releases[i].Objects = r.Mask.Statuses(status.Releases[i].Objects)
+		}
+	}
+	return status, err
 }
 
 // Drift compares each release with its deployed revision, as davit.Client.Drift does. The plan is Empty if nothing has
@@ -59,7 +70,7 @@ func (s *Stacker) Drift(ctx context.Context, key release.Key) (*Plan, error) {
 	for _, m := range r.state.Layout(r.state.Newest()).Members {
 		drift.Releases = append(drift.Releases, ReleasePlan{ID: ID(m.MemberID)})
 	}
-	err = r.each(ctx, func(i int, m *member, e *engine.Engine) (err error) {
+	members, err := r.each(ctx, func(i int, m *member, e *engine.Engine) (err error) {
 		drift.Releases[i].Plan, err = e.Drift(ctx, m.Key())
 		if err != nil {
 			return err
@@ -72,7 +83,12 @@ func (s *Stacker) Drift(ctx context.Context, key release.Key) (*Plan, error) {
 			return err
 		})
 	})
-	drift.Warnings = r.Warnings()
+	if drift.Warnings = r.Warnings(); !drift.Empty() {
+		r.learn(ctx, members)
+		for _, part := range drift.Releases {
+			r.hide(part.Plan)
+		}
+	}
 	return drift, err
 }
 
@@ -92,15 +108,15 @@ func (s *Stacker) read(ctx context.Context, key release.Key) (*run, error) {
 	return r, nil
 }
 
-// each calls f for the releases of the newest revision in parallel, with their places in it.
-func (r *run) each(ctx context.Context, f func(i int, m *member, e *engine.Engine) error) error {
+// each calls f for the releases of the newest revision in parallel, with their places in it, and returns them.
+func (r *run) each(ctx context.Context, f func(i int, m *member, e *engine.Engine) error) ([]*member, error) {
 	layout := r.state.Layout(r.state.Newest())
 	members, places := membersOf(layout.Members), map[*member]int{}
 	for i, m := range members {
 		places[m] = i
 	}
-	return parallel.Each(ctx, r.settings.Concurrency, members, func(m *member) error {
-		if err := r.locate(ctx, layout, m, nil); err != nil {
+	return members, parallel.Each(ctx, r.settings.Concurrency, members, func(m *member) error {
+		if err := r.locate(ctx, layout.Sites[m.Cluster], m, nil); err != nil {
 			return err
 		}
 		return m.fail(f(places[m], m, m.cluster.engine))

@@ -78,12 +78,21 @@ func (r *run) atomic() bool { return r.settings.Atomic && r.Operation == Operati
 func (r *run) configure(m *member) error {
 	s := opt.With(m.cluster.engine.Defaults, r.defaults...)
 	if m.release != nil {
-		if own := opt.With(opt.Settings{}, m.release.Options...); own.DryRun || own.Approve != nil || own.PlanDigest != "" || own.Owner != "" {
+		own := opt.With(opt.Settings{Call: opt.Call{Wait: true}, Planning: opt.Planning{Hooks: true}}, m.release.Options...)
+		if own.DryRun || own.Approve != nil || own.PlanDigest != "" || own.Owner != "" {
 			return errs.Invalid("a dry run, an approval, a plan's digest and an owner are options of the whole stack")
 		}
-		s = opt.With(s, m.release.Options...)
+		s, m.manner = opt.With(s, m.release.Options...), record.Manner{NoWait: !own.Wait, NoHooks: !own.Hooks, Timeout: own.Timeout}
 	}
-	if s = opt.With(r.savedSettings(m, s), r.options...); s.DryRun && !r.DryRun {
+	from := r.saved.Member(record.MemberID(m.ID))
+	if from.Plan != nil && m.release != nil {
+		m.manner = from.Manner
+	}
+	s.Wait, s.Hooks, s.Timeout = s.Wait && !m.manner.NoWait, s.Hooks && !m.manner.NoHooks, cmp.Or(m.manner.Timeout, s.Timeout)
+	if from.Plan != nil {
+		from.Plan.Options.Set(&s)
+	}
+	if s = opt.With(s, r.options...); s.DryRun && !r.DryRun {
 		return errs.Invalid("its client is for dry runs, and the stack's is not")
 	}
 	if r.Heard() {
@@ -254,6 +263,7 @@ func (r *run) carryOut(ctx context.Context, j *journal) error {
 	if err := j.recordIntent(ctx); err != nil {
 		return err
 	}
+	p.noteFound = j.amend
 	if err := p.execute(ctx, p.staying); err != nil {
 		return r.fail(ctx, j, err)
 	}

@@ -115,15 +115,6 @@ func (r *run) toSaved(ctx context.Context) (*pass, error) {
 	return r.toExactly(ctx, want)
 }
 
-// savedSettings lays the options that a saved plan has for a member, if there is one, over s.
-func (r *run) savedSettings(m *member, s opt.Settings) opt.Settings {
-	if from := r.saved.Member(record.MemberID(m.ID)); from.Plan != nil {
-		from.Plan.Options.Set(&s)
-		s.Timeout = cmp.Or(from.Timeout, s.Timeout)
-	}
-	return s
-}
-
 // recallWants stands in for the rendering of a release that is not selected.
 func (p *pass) recallWants(m *member) {
 	for _, ref := range p.saved.Member(record.MemberID(m.ID)).Wants {
@@ -175,7 +166,7 @@ func (p *pass) saveMember(ctx context.Context, m *member) (saved.Member, error) 
 	var own opt.Settings
 	if m.release != nil {
 		own = opt.With(own, m.release.Options...)
-		out.Needs, out.Labels, out.Timeout = m.release.Needs, m.release.Labels, own.Timeout
+		out.Needs, out.Labels, out.Manner = m.release.Needs, m.release.Labels, m.manner
 	}
 	switch {
 	case m.bystander:

@@ -46,7 +46,9 @@ func (p *pass) turn(ctx context.Context, m *member) error {
 		err = m.cluster.engine.Import(ctx, m.foreign, silent(m.settings.Call))
 	}
 	if err == nil && p.outdated(m) {
-		err = p.restage(ctx, m)
+		if err = p.restage(ctx, m); err == nil && m.noteAdoptions() {
+			err = p.noteFound(ctx, m)
+		}
 	}
 	m.outcome.Result, m.outcome.Err = p.finish(ctx, m, err)
 	return m.outcome.Err

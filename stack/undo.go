@@ -28,18 +28,19 @@ func (r *run) fail(ctx context.Context, j *journal, cause error) error {
 		return cause
 	}
 	r.Emit(ctx, release.Event{Type: release.EventRollingBack, Err: cause})
-	err := r.undo(ctx, r.state.Layout(&j.revision), j.intent.BaseRevision != j.revision.Number-1)
+	err := r.undo(ctx, r.state.Layout(&j.revision), j.baseRevision != j.revision.Number-1)
 	if err == nil {
 		err = j.recordUndo(ctx)
 	}
-	return &release.RollbackError{Err: cause, Revision: j.intent.BaseRevision, RollbackErr: err}
+	return &release.RollbackError{Err: cause, Revision: j.baseRevision, RollbackErr: err}
 }
 
 // undo returns the releases that the run has changed to where they were, each before those that it needs. With
 // continued, an earlier run may have changed any. The way back is neither refused nor asked about, and a failure on it
 // stops only the removal of what that release needs.
 func (r *run) undo(ctx context.Context, layout record.Layout, continued bool) error {
-	p := &pass{run: r, backwards: true, holders: r.pass.holders, wanted: map[placed]*member{}}
+	p := r.newPass(layout.Environment)
+	p.backwards, p.holders = true, slices.Clip(r.pass.holders)
 	all := membersOf(layout.Members)
 	for _, m := range all {
 		forward := find(r.pass.members(), m.ID)
@@ -78,7 +79,7 @@ func (r *run) turnBack(ctx context.Context, layout record.Layout, m, forward *me
 				recreated[c.Ref] = c.Action == release.ActionRecreate
 			}
 		}
-	} else if err := r.locate(ctx, layout, m, nil); err != nil {
+	} else if err := r.locate(ctx, layout.Sites[m.Cluster], m, nil); err != nil {
 		return err
 	}
 	err := r.configure(m)

@@ -2,6 +2,7 @@ package stack_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,10 +12,10 @@ import (
 
 	"github.com/davit/davit"
 	"github.com/davit/davit/install"
-	"github.com/davit/davit/manifest"
 	"github.com/davit/davit/release"
 	"github.com/davit/davit/rollback"
 	"github.com/davit/davit/stack"
+	"github.com/davit/davit/upgrade"
 )
 
 func TestFailureStopsWhatNeedsIt(t *testing.T) {
@@ -71,73 +72,60 @@ func TestAtomicKeepsWhatAnEarlierRunBrought(t *testing.T) {
 	assert.Equal(t, []string{"db=1@db"}, w.configs())
 }
 
-func TestObjectThatMovesIsHandedOver(t *testing.T) {
-	// Each has the releases after the move. Before it, giver holds the object.
-	for name, after := range map[string][]string{
-		"to an earlier release":     {"taker", "giver taker"},
-		"to a later release":        {"giver", "taker giver"},
-		"to one that runs with it":  {"giver", "taker"},
-		"from one that leaves":      {"taker"},
-		"to one that is new, later": {"giver", "new giver"},
-		"to one that is new, first": {"new", "giver new"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := begin(t)
-			v1 := of(w.release("giver", cm("giver", 1), cm("moving", 1)), w.release("taker", cm("taker", 1)))
-			w.must(w.apply(v1))
-			uid, before, heir := w.uid("moving"), w.configs(), ""
-			var v2 stack.Stack
-			var all string
-			for _, text := range after {
-				rel := w.release(text, cm("giver", 2))
-				if rel.Name != "giver" {
-					rel, heir = w.release(text, cm(rel.Name, 2), cm("moving", 2)), rel.Name
-				}
-				v2.Releases, all = append(v2.Releases, rel), all+" "+rel.Name
-			}
-			for _, c := range w.part(w.must(w.apply(v2, davit.WithDryRun(true))).Plan, "giver").Plan.Changes {
-				assert.True(t, c.Ref.Name != "moving" || c.Action == release.ActionKeep, c)
-			}
-
-			// It comes back whether the run fails at its end, or in the release that takes the object.
-			broken := stack.Stack{Releases: append([]stack.Release{w.release("last"+all, failing)}, v2.Releases...)}
-			failingHeir := stack.Stack{Releases: append([]stack.Release{}, v2.Releases...)}
-			for i, rel := range failingHeir.Releases {
-				if rel.Name == heir {
-					failingHeir.Releases[i].Source = w.source(cm("moving", 2), failing)
-				}
-			}
-			for _, want := range []stack.Stack{broken, failingHeir} {
-				var undone *release.RollbackError
-				require.ErrorAs(t, w.fails(w.apply(want, davit.WithAtomic(true))), &undone)
-				require.NoError(t, undone.RollbackErr)
-				assert.Equal(t, before, w.configs())
-				w.rests(v1)
-			}
-
-			w.must(w.apply(v2))
-			assert.Contains(t, w.configs(), "moving=2@"+heir)
-			w.rests(v2)
-			w.must(w.rollback(rollback.Previous))
-			assert.Equal(t, before, w.configs())
-			w.rests(v1)
-			assert.Equal(t, uid, w.uid("moving"))
-		})
-	}
+func TestUndoSparesWhatIsAdoptedInATurn(t *testing.T) {
+	w := begin(t)
+	_, err := w.cluster.Typed.CoreV1().ConfigMaps(w.key.Namespace).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "found"}, Data: map[string]string{"v": "1"}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	_ = w.fails(w.apply(of(w.release("db", cm("db", 1)), w.late("app", "db", cm("found", 1)), w.release("z app", failing)), davit.WithAtomic(true), davit.WithAdoption(release.AdoptUnowned)))
+	assert.Len(t, w.configs(), 1)
 }
 
-func TestCRDOfAChartMayBeInTwoReleases(t *testing.T) {
+func TestUndoBringsLabelsBack(t *testing.T) {
 	w := begin(t)
-	chart := func(name string) stack.Release {
-		return stack.Release{Name: name, Source: manifest.SourceFunc(func(ctx context.Context, in manifest.Input) (*manifest.Bundle, error) {
-			b, err := w.source(widgetCRD, cm(name, 1)).Render(ctx, in)
-			if err == nil {
-				b.Stages[0].Objects[0].Shared = true
-			}
-			return b, err
-		})}
+	a := func(v string) stack.Release {
+		r := w.release("a", cm("a", 1))
+		r.Options = []upgrade.Option{davit.WithLabels(map[string]string{"k": v})}
+		return r
 	}
-	want := of(chart("a"), chart("b"))
-	w.must(w.apply(want))
-	w.rests(want, davit.WithAdoption(release.AdoptAll))
+	w.must(w.apply(of(a("one"))))
+	_ = w.fails(w.apply(of(a("two"), w.release("z a", failing)), davit.WithAtomic(true)))
+	rel, err := w.client.Get(t.Context(), release.Key{Namespace: w.key.Namespace, Name: "a"}, 0)
+	require.NoError(t, err)
+	assert.Equal(t, "one", rel.Labels["k"])
+}
+
+func TestSelectionUndoesOnlyItself(t *testing.T) {
+	w := begin(t)
+	w.must(w.apply(of(w.release("a", cm("a", 1)))))
+	v2 := of(w.release("a", cm("a", 1)), w.release("db", cm("db", 1)), w.release("z db", failing))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := stack.New(w.client).Apply(ctx, w.key, v2, davit.WithAtomic(true), davit.WithEvents(func(e release.Event) {
+		if e.Type == release.EventFinished && e.Key.Name == "db" {
+			cancel()
+		}
+	}))
+	require.ErrorIs(t, err, context.Canceled)
+	_ = w.fails(w.apply(v2, davit.WithAtomic(true), stack.WithSelector("name=z")))
+	assert.Contains(t, w.configs(), "db=1@db")
+}
+
+func TestUndoRemovesWhatHasNeverWorked(t *testing.T) {
+	w := begin(t)
+	w.must(w.apply(of(w.release("x", cm("x", 1)))))
+	_ = w.fails(w.apply(of(w.release("x", cm("x", 1)), w.release("db", cm("db", 1), failing))))
+	_ = w.fails(w.apply(of(w.release("x", cm("x", 1)), w.release("db", cm("db", 2)), w.release("app db", strings.Replace(failing, "name: failing", "name: f2", 1))), davit.WithAtomic(true)))
+	assert.Equal(t, []string{"x=1@x"}, w.configs())
+}
+
+func TestAdoptedReleaseIsGivenUpWithoutItsOldRevision(t *testing.T) {
+	w := begin(t).with(davit.WithMaxHistory(2))
+	_, err := install.New(w.client).Install(t.Context(), release.Key{Namespace: w.key.Namespace, Name: "old"}, w.source(cm("old", 1)))
+	require.NoError(t, err)
+	for v := 2; v < 4; v++ {
+		_ = w.fails(w.apply(of(w.release("old", cm("old", v)), w.release("z old", failing)), davit.WithAdoption(release.AdoptUnowned)))
+	}
+	_, err = w.uninstall()
+	assert.NoError(t, err)
+	assert.Equal(t, []string{"old=3@old"}, w.configs())
 }

@@ -146,11 +146,12 @@ func (r Rules) decideDropped(s *Step, reason string) {
 func (r Rules) Spare(s *Step) string {
 	// A hook's Job or Pod can only run again by being replaced, whatever marks it has.
 	rerun := s.Phase != "" && s.Is(object.Job, object.Pod)
+	wanted, _ := r.WantedByPeer(s)
 	switch mark := object.KeepMark(s.Live); {
 	case s.Action != release.ActionRecreate && !r.Ours(s):
 		return "it is no longer ours: it " + r.Holder(s.Live)
-	case r.Promised(s):
-		return "it is handed over to " + r.Peers.Heir(s.Ref)
+	case wanted != "":
+		return wanted
 	case s.Want == nil && r.Peers.Found[s.Ref]:
 		return "it existed before the run that is undone"
 	case r.KeepObjects:

@@ -21,8 +21,9 @@ type Peers struct {
 	Done  bool
 	// Yields reports whether an object may be taken from the release that holds it.
 	Yields func(holder release.Key, ref kube.Ref) bool
-	// Heir names the peer that wants an object, or returns "".
-	Heir func(kube.Ref) string
+	// Wants returns why a peer keeps an object from being deleted, or "". With heir, the object stays the release's until
+	// that peer takes it.
+	Wants func(kube.Ref) (why string, heir bool)
 	// Leaving are the records that the stack's run removes, and that therefore keep no namespace or CRD.
 	Leaving map[Record]bool
 	// Found are the objects that were there before a run which is now undone.
@@ -104,9 +105,18 @@ func (r Rules) HeldByPeer(s *Step) bool {
 	return taken && r.Peers.Yields != nil && r.Peers.Yields(holder, s.Ref)
 }
 
-// Promised reports whether an object that the release has and drops is wanted by a peer.
+// WantedByPeer is Peers.Wants for an object that the release has and drops.
+func (r Rules) WantedByPeer(s *Step) (why string, heir bool) {
+	if s.Want != nil || r.Peers.Wants == nil || !r.Ours(s) {
+		return "", false
+	}
+	return r.Peers.Wants(s.Ref)
+}
+
+// Promised reports whether the release keeps an object only until a peer takes it.
 func (r Rules) Promised(s *Step) bool {
-	return s.Want == nil && r.Peers.Heir != nil && r.Ours(s) && r.Peers.Heir(s.Ref) != ""
+	_, heir := r.WantedByPeer(s)
+	return heir
 }
 
 // recording returns the least scope that writes the inventory, if the run may write at all.

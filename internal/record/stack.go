@@ -3,6 +3,7 @@ package record
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/davit/davit/kube"
 )
@@ -57,13 +58,22 @@ type Member struct {
 	// since a release that leaves and comes back counts from 1 again.
 	Revision int    `json:"revision,omitempty"`
 	Digest   string `json:"digest,omitempty"`
+	// Behind marks a release that the last run for it did not get through.
+	Behind bool   `json:"behind,omitempty"`
+	Manner Manner `json:"manner,omitzero"`
 	// Leaving marks a release that is yet to be uninstalled.
 	Leaving bool `json:"leaving,omitempty"`
 	// Before is where undoing an atomic run returns the release to.
 	Before *Before `json:"before,omitempty"`
-	// Origin is set for a release that was adopted, or has adopted objects, until a run succeeds. Should it leave by then,
-	// it is returned there.
+	// Origin is where a release was when it joined, until a run with it succeeds. Should it leave by then, it is returned there.
 	Origin *Before `json:"origin,omitempty"`
+}
+
+// Manner has those of a release's own options that a rollback and an uninstall need too.
+type Manner struct {
+	NoWait  bool          `json:"noWait,omitempty"`
+	NoHooks bool          `json:"noHooks,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
 // Before is a release as a run found it.
