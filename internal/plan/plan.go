@@ -215,7 +215,7 @@ func (p *Plan) digest() string {
 		if s.Live != nil && s.Phase == "" {
 			sum = fmt.Appendf(sum, " %s %s", s.Live.UID, p.Fingerprint(s.Live))
 		}
-		if s.Phase == manifest.Test { // which the rendering's digest does not cover
+		if s.Phase == manifest.Test && s.Want != nil { // which the rendering's digest does not cover
 			sum = append(sum, s.Want.Digest...)
 		}
 		if s.Restart {
