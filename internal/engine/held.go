@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,7 +19,7 @@ import (
 // awaitHeld deals with the objects of a plan that a copy of volumes holds, and reports whether the plan is out of date
 // for that. Applying a stopped workload would start it under the copy, or on half a volume. A dry run only warns.
 func (r *run) awaitHeld(ctx context.Context, p *plan.Plan, state record.Release) (moved bool, err error) {
-	if p.Uninstalls() {
+	if p.Uninstalls() || !mayBeHeld(p.Wanted, state) {
 		return false, nil
 	}
 	var held []kube.Ref
@@ -28,7 +29,7 @@ func (r *run) awaitHeld(ctx context.Context, p *plan.Plan, state record.Release)
 			held = append(held, s.Ref)
 		}
 		// A restore that ended early has not made the StatefulSet, whose claims are in no inventory.
-		if last := state.Newest(); s.Is(object.StatefulSet) && last != nil && last.Operation == string(release.OperationRestore) && !last.Good() {
+		if s.Is(object.StatefulSet) && halfRestored(state) {
 			namespaces[s.Ref.Namespace] = true
 		}
 	}
@@ -52,4 +53,13 @@ func (r *run) awaitHeld(ctx context.Context, p *plan.Plan, state record.Release)
 		return nil
 	})
 	return len(held) > 0 && !r.DryRun, err
+}
+
+func mayBeHeld(wanted []plan.Step, state record.Release) bool {
+	return halfRestored(state) || slices.ContainsFunc(wanted, func(s plan.Step) bool { return s.Live != nil && hold.Of(s.Live) != nil })
+}
+
+func halfRestored(state record.Release) bool {
+	last := state.Newest()
+	return last != nil && last.Operation == string(release.OperationRestore) && !last.Good()
 }

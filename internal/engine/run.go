@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	stderrors "errors"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/opt"
-	"github.com/davit/davit/internal/parallel"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/internal/session"
@@ -41,8 +39,8 @@ type run struct {
 	eager bool
 	// outer is a fence that each write passes besides that of the lock.
 	outer apiserver.Fence
-	// held is a lock that was taken while the plan was verified.
-	held *record.Lock[record.Release]
+	// early is a lock that was taken while the plan was verified.
+	early *record.Lock[record.Release]
 }
 
 func newRun(req Request) (*run, error) {
@@ -81,7 +79,7 @@ func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release
 			}
 			break
 		} else if err == nil {
-			if err = r.prepareAndLock(ctx, head); r.held != nil {
+			if err = r.prepareAndLock(ctx, head); r.early != nil {
 				return head, nil
 			}
 		}
@@ -98,39 +96,7 @@ func (r *run) prepareAhead(ctx context.Context, head *record.Head[record.Release
 	return head, nil
 }
 
-// prepareAndLock tries for the lock beside the dry runs, unless the plan is for later or was saved. It keeps the lock if the
-// plan is good, or if the head has moved on.
-func (r *run) prepareAndLock(ctx context.Context, head *record.Head[record.Release]) (err error) {
-	if r.eager {
-		return r.prepare(ctx, head, nil)
-	}
-	var taking parallel.Group
-	var lock *record.Lock[record.Release]
-	planned := false // it stays so if a caller's function panics
-	defer func() {
-		failure := taking.Wait()
-		switch {
-		case lock != nil && planned && (err == nil || lock.Contended):
-			r.held = lock
-		case lock != nil:
-			err = stderrors.Join(err, lock.Release(ctx))
-		case !errors.As(failure, new(*release.LockedError)):
-			err = cmp.Or(err, failure)
-		}
-	}()
-	err = r.prepare(ctx, head, func() {
-		taking.Go(func() (err error) {
-			claim := r.Claim(ctx)
-			claim.Patience = 0
-			lock, err = r.env.Store.Acquire(ctx, head, claim)
-			return err
-		})
-	})
-	planned = true
-	return err
-}
-
-func (r *run) prepare(ctx context.Context, head *record.Head[record.Release], verifying func()) error {
+func (r *run) prepare(ctx context.Context, head *record.Head[record.Release], verifying func([]plan.Step)) error {
 	r.job = nil
 	target, err := r.choose(head.State)
 	if err != nil {
@@ -145,7 +111,7 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Release], ve
 			return err
 		} else if moved {
 			r.changed = true
-			return r.prepare(ctx, head)
+			return r.prepare(ctx, head, verifying)
 		}
 		r.job = newJob(r.Session, r.env, p, r.executing.MaxHistory)
 	}
@@ -154,7 +120,7 @@ func (r *run) prepare(ctx context.Context, head *record.Head[record.Release], ve
 
 // execute takes the lock, unless there is nothing to do. A plan holds if the head is still the one that it went by.
 func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) error {
-	if r.held == nil && r.job != nil && r.job.plan.Idle() {
+	if r.early == nil && r.job != nil && r.job.plan.Idle() {
 		return r.job.rest(ctx)
 	}
 	if r.job != nil && r.job.plan.Homeless {
@@ -186,13 +152,6 @@ func (r *run) execute(ctx context.Context, head *record.Head[record.Release]) er
 		return r.Bound(ctx, r.job.deleteHome)
 	}
 	return nil
-}
-
-func (r *run) locked(ctx context.Context, head *record.Head[record.Release], do func(context.Context, *record.Lock[record.Release]) error) error {
-	if r.held != nil {
-		return session.Holding(ctx, r.held, do)
-	}
-	return session.Locked(ctx, r.Session, r.env.Store, head, do)
 }
 
 // prepareAgain plans for the head as the holder before has left it.

@@ -8,7 +8,6 @@ import (
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
-	"github.com/davit/davit/internal/session"
 	"github.com/davit/davit/release"
 )
 
@@ -80,14 +79,4 @@ func (s *Staged) Execute(ctx context.Context, fence apiserver.Fence) (*release.R
 		s.err = s.execute(ctx, s.head)
 	}
 	return s.result(), s.Finish(ctx, errors.WithStack(s.err))
-}
-
-func (r *run) fence(lock *record.Lock[record.Release]) apiserver.Fence {
-	own := session.Fence(lock)
-	if r.outer == nil {
-		return own
-	}
-	return func(ctx context.Context, write func(context.Context) error) error {
-		return r.outer(ctx, func(ctx context.Context) error { return own(ctx, write) })
-	}
 }

@@ -64,7 +64,7 @@ type Target struct {
 	// Accept, if set, gets the finished plan, in which each live object that changes has a sample. It may refuse it.
 	Accept func(*Plan) error
 	// Verifying, if set, is called when the dry runs begin of a plan that is sure to write, and has met no refusal so far.
-	Verifying func()
+	Verifying func(wanted []Step)
 	// Recreated are the objects that the run being undone has recreated, and that may be recreated again.
 	Recreated object.Set
 }
@@ -142,7 +142,7 @@ func Prepare(ctx context.Context, env Env, head *record.Head[record.Release], ta
 		verifying, cancel := apiserver.WithTimeout(ctx, timeout)
 		defer cancel()
 		if target.Verifying != nil && refusals == nil && d.Preflight && !d.Uninstalls() && !d.CreatesHome && slices.ContainsFunc(d.all(), (*step).Writes) {
-			target.Verifying()
+			target.Verifying(values(d.wanted))
 		}
 		refusals = stderrors.Join(refusals, j.verify(verifying, release.ObjectErrors(refusals)), j.noteEffects(verifying), j.findStranded(verifying))
 	}

@@ -2,7 +2,6 @@ package saved
 
 import (
 	"slices"
-	"time"
 
 	"github.com/davit/davit/internal/record"
 	"github.com/davit/davit/kube"
@@ -27,8 +26,7 @@ type Member struct {
 	Leaves bool              `json:"leaves,omitempty"`
 	Needs  []string          `json:"needs,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
-	// Timeout is set if the release has its own.
-	Timeout time.Duration `json:"timeout,omitempty"`
+	Manner record.Manner     `json:"manner,omitzero"`
 	// Pinned says why a direct run would render it again in its turn.
 	Pinned string `json:"pinned,omitempty"`
 	// Plan is nil for a release that is not selected. Wants are the objects that such a one has laid claim to.

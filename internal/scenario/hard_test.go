@@ -134,7 +134,7 @@ func TestPreflightAddsUpQuota(t *testing.T) {
 	w.traffic.Reset()
 	assert.ErrorContains(t, w.fails(w.upgrade(w.source(cm("a", "2"), service("a"), service("b"), service("c")))), "needs 3 more of services, and 2 is left")
 	assert.ErrorContains(t, w.fails(w.upgrade(w.source(cm("a", "2"), claim("a"), claim("b")))), "needs 2Gi more of requests.storage")
-	assert.Empty(t, w.traffic.Writes())
+	assert.Empty(t, w.writesBesideTheLock())
 	w.deploy(cm("a", "2"), service("a"), service("b"), claim("a"))
 }
 

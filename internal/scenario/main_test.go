@@ -271,6 +271,11 @@ func (w *world) objectWrites() []faults.Request {
 	return slices.DeleteFunc(w.traffic.Writes(), faults.Request.Record)
 }
 
+// writesBesideTheLock returns the writes since the last reset, less those of a head, whose lock is taken beside the dry runs.
+func (w *world) writesBesideTheLock() []faults.Request {
+	return slices.DeleteFunc(w.traffic.Writes(), func(r faults.Request) bool { return strings.HasSuffix(r.Path, "/davit.releases."+w.key.Name) })
+}
+
 func (w *world) change(p *release.Plan, id string) release.Change {
 	w.Helper()
 	for _, c := range p.Changes {

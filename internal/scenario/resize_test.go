@@ -112,7 +112,7 @@ func TestGrowthIsRefusedFirst(t *testing.T) {
 	refused := func(w *world, docs []string, opts ...davit.ApplyOption) error {
 		w.traffic.Reset()
 		err := w.fails(w.upgrade(w.source(docs...), append(opts, nil)[0]))
-		assert.Empty(t, w.traffic.Writes())
+		assert.Empty(t, w.writesBesideTheLock())
 		return err
 	}
 	for _, preflight := range []bool{true, false} {

@@ -45,7 +45,7 @@ func (s *Session) Bound(ctx context.Context, phase func(context.Context) error) 
 // Claim returns the terms on which the call takes a lock.
 func (s *Session) Claim(ctx context.Context) record.Claim {
 	return record.Claim{
-		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout,
+		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout, Sweeps: s.Sweeps,
 		Queued: func(locked *release.LockedError) {
 			s.Emit(ctx, release.Event{Type: release.EventQueued, Message: locked.Error()})
 		},
@@ -63,16 +63,6 @@ func Locked[S record.State](ctx context.Context, s *Session, store record.Store[
 		return err
 	}
 	return Holding(ctx, lock, do)
-}
-
-// Claim returns the call's request for a lock.
-func (s *Session) Claim(ctx context.Context) record.Claim {
-	return record.Claim{
-		Operation: s.Operation, Term: s.LockTTL, Patience: s.QueueTime(), Endurance: s.Timeout, Sweeps: s.Sweeps,
-		Queued: func(locked *release.LockedError) {
-			s.Emit(ctx, release.Event{Type: release.EventQueued, Message: locked.Error()})
-		},
-	}
 }
 
 // Holding is Locked for a lock that has been taken already.
