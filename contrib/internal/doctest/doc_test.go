@@ -38,7 +38,7 @@ func packages() map[string]string {
 		k8s.io/client-go/rest k8s.io/client-go/tools/clientcmd k8s.io/client-go/kubernetes k8s.io/client-go/dynamic github.com/spf13/cobra`) {
 		all[path.Base(p)] = p
 	}
-	for _, p := range strings.Fields(`. backup backup/volume davittest diagnose install install/operator kube manifest planfile release rollback storage storage/storagetest upgrade wait
+	for _, p := range strings.Fields(`. backup backup/volume davittest diagnose install install/operator kube manifest planfile release rollback stack storage storage/storagetest upgrade wait
 		contrib/cli contrib/compose contrib/cosign contrib/helm contrib/helmfile contrib/isolate contrib/kustomize contrib/mirror contrib/postgres contrib/progress contrib/s3 contrib/sops contrib/timoni`) {
 		all[path.Base(path.Join(module, p))] = path.Join(module, p)
 	}
