@@ -27,7 +27,10 @@ type Plan struct{ sealed }
 type sealed = saved.Handle
 
 func (p *Plan) header() saved.Header {
-	file, _ := saved.Unwrap(p) // a nil plan has an empty one
+	if p == nil {
+		return saved.Header{}
+	}
+	file, _ := saved.Unwrap(&p.sealed) // a zero plan has an empty one
 	return file.Header
 }
 

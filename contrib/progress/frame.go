@@ -50,7 +50,8 @@ func (f *frame) erase() string {
 // draw returns the frame, which is empty while nothing runs.
 func (f *frame) draw(whole *task, releases []*task) string {
 	running := slices.IndexFunc(releases, (*task).running)
-	heading, rows, limit := "", []row{}, maxObjects
+	var rows []row
+	heading, limit := "", maxObjects
 	switch {
 	case running < 0 && !whole.running():
 		return ""
