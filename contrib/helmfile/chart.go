@@ -31,7 +31,7 @@ type chartRef struct {
 
 func (h *helmfile) addRepositories() error {
 	h.repositories = map[string]helm.Repository{}
-	for _, r := range h.spec.Repositories {
+	for _, r := range h.Repositories {
 		if r.Name == "" || r.URL == "" {
 			return fault(r.At, "a repository needs a name and a url")
 		}
@@ -50,8 +50,8 @@ func (h *helmfile) addRepositories() error {
 		if added.Username == "" { // helmfile logs in only with both, and a variable such as REDIS_PASSWORD may be for another use
 			added.Password = ""
 		}
-		if h.repositories[r.Name] = added; !slices.Contains(h.result.Repositories, added) {
-			h.result.Repositories = append(h.result.Repositories, added)
+		if h.repositories[r.Name] = added; !slices.Contains(h.Declared, added) {
+			h.Declared = append(h.Declared, added)
 		}
 	}
 	return nil
@@ -62,7 +62,7 @@ func (h *helmfile) repository(name string) helm.Repository {
 	if own, ok := h.repositories[name]; ok {
 		return own
 	}
-	for _, r := range slices.Backward(h.result.Repositories) {
+	for _, r := range slices.Backward(h.Declared) {
 		if r.Name == name {
 			return r
 		}
@@ -81,10 +81,10 @@ func (h *helmfile) chart(name text, version string, s settings, locked lock) (c 
 	_, absent := os.Stat(file)
 	switch {
 	case isURL && scheme == "oci":
-		if i := slices.IndexFunc(h.result.Repositories, func(r helm.Repository) bool {
+		if i := slices.IndexFunc(h.Declared, func(r helm.Repository) bool {
 			return strings.HasPrefix(name.Value, strings.TrimRight(r.URL, "/")+"/")
 		}); i >= 0 {
-			c.Repository = h.result.Repositories[i]
+			c.Repository = h.Declared[i]
 		}
 	case isURL && (scheme == "http" || scheme == "https") && helm.Detect(name.Value):
 		c.Version = ""

@@ -40,9 +40,10 @@ const templateSuffix = ".gotmpl"
 
 // result is what the files come to, in a form that a child process can send.
 type result struct {
-	Members      []member
-	Repositories []helm.Repository
-	Warnings     []string
+	Members []member
+	// Declared are the repositories of all files.
+	Declared []helm.Repository
+	Warnings []string
 }
 
 // reader holds the state of one call.

@@ -24,7 +24,7 @@ func (o options) releases(read result) ([]stack.Release, error) {
 	if o.open == nil {
 		o.open = o.openChart
 	}
-	known := repositories{all: read.Repositories, options: map[helm.Repository]helm.Option{}}
+	known := repositories{all: read.Declared, options: map[helm.Repository]helm.Option{}}
 	sources := map[chartRef]manifest.Source{}
 	releases := make([]stack.Release, len(read.Members))
 	for i, m := range read.Members {
