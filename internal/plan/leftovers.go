@@ -9,6 +9,7 @@ import (
 
 	"github.com/pkg/errors"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/davit/davit/internal/apiserver"
@@ -34,7 +35,7 @@ func (j *judge) findStranded(ctx context.Context) error {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		for _, c := range Filter(claims, func(c claim) bool { _, held := object.Labelled(c); return !held || j.HasLabels(c) }) {
+		for _, c := range Filter(claims, func(c claim) bool { return j.HasLabels(c) || nobodys(c, s.Live.UID) }) {
 			if j.byRef[c.ref] == nil {
 				j.Stranded = append(j.Stranded, release.Change{Ref: c.ref, Action: release.ActionKeep, Reason: "StatefulSet " + s.Ref.Name + " leaves it behind"})
 			}
@@ -43,6 +44,13 @@ func (j *judge) findStranded(ctx context.Context) error {
 	})
 	slices.SortFunc(j.Stranded, func(a, b release.Change) int { return a.Ref.Compare(b.Ref) })
 	return err
+}
+
+// nobodys reports whether a claim shows no owner but the given one, as one does that a StatefulSet has made.
+func nobodys(c metav1.Object, but types.UID) bool {
+	_, labelled := object.Labelled(c)
+	deployers := object.Deployers(&object.Meta{ObjectMeta: metav1.ObjectMeta{ManagedFields: c.GetManagedFields()}})
+	return !labelled && len(deployers) == 0 && !slices.ContainsFunc(c.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.UID != but })
 }
 
 // Leaves reports whether a dropped object is the release's to get rid of, whether or not this run does.
@@ -62,10 +70,12 @@ func (d *draft) listPurged(ctx context.Context, api apiserver.Client) error {
 		return err
 	}
 	for _, s := range Filter(d.dropped, func(s *step) bool { return s.Live != nil }) {
-		_, labelled := object.Labelled(s.Live)
-		if d.HasLabels(s.Live) || (s.Is(object.Claim) && !labelled && len(s.Live.OwnerReferences) == 0 && len(object.Deployers(s.Live)) == 0) {
+		if d.HasLabels(s.Live) || (s.Is(object.Claim) && nobodys(s.Live, "")) {
 			s.Entry.UID, d.Purged[s.Live.UID] = string(s.Live.UID), true
 		}
+	}
+	if err := d.spareUsedClaims(ctx, api); err != nil {
+		return err
 	}
 	home, err := api.Meta(ctx, object.NamespaceRef(d.Key.Namespace), "")
 	if apierrors.IsForbidden(err) {

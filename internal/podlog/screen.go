@@ -11,11 +11,11 @@ import (
 	"github.com/davit/davit/wait"
 )
 
-// Screen hides, in the logs that the statuses quote, the Secrets that those pods use. If it cannot, the logs are left
+// Screen hides, in the output that the statuses quote, the Secrets that those pods use. If it cannot, the output is left
 // out. find returns the object that a status is about.
 func (s *Secrets) Screen(ctx context.Context, statuses []wait.Status, find func(kube.Ref) (fields.Tree, error)) {
 	for _, status := range statuses {
-		if !slices.ContainsFunc(status.Causes, func(c wait.Cause) bool { return len(c.Log) > 0 }) {
+		if !slices.ContainsFunc(status.Causes, quotesOutput) {
 			continue
 		}
 		obj, err := find(status.Ref)
@@ -25,12 +25,22 @@ func (s *Secrets) Screen(ctx context.Context, statuses []wait.Status, find func(
 		scrubber := s.API.Mask.Scrubber()
 		for i := range status.Causes {
 			switch c := &status.Causes[i]; {
-			case len(c.Log) == 0:
+			case !quotesOutput(*c):
 			case err != nil: // the message may be the end of the log too
-				c.Message, c.Log = "its output is left out: "+err.Error(), nil
+				c.Message, c.Log, c.Events = "its output is left out: "+err.Error(), nil, slices.DeleteFunc(c.Events, fromProbe)
+			case len(c.Log) == 0:
+				c.Message = scrubber.Text(c.Message)
 			default:
 				c.Message, c.Log = scrubber.Text(c.Message), strings.Split(scrubber.Excerpt(strings.Join(c.Log, "\n")), "\n")
 			}
 		}
 	}
 }
+
+// quotesOutput reports whether a cause has a container's log, its termination message or what its probe has printed.
+func quotesOutput(c wait.Cause) bool {
+	_, end, _ := strings.Cut(c.Message, "exit code ")
+	return len(c.Log) > 0 || strings.Contains(end, ": ") || slices.ContainsFunc(c.Events, fromProbe)
+}
+
+func fromProbe(event string) bool { return strings.Contains(event, "probe failed: ") }

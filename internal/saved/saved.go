@@ -132,7 +132,7 @@ func CheckPosition(after string, newest *record.Revision) error {
 
 // CheckWrites names each object for which a new plan differs from the saved one.
 func (r *Release) CheckWrites(now []Write) error {
-	planned := make(map[Target]Write, len(r.Writes))
+	planned, seen := make(map[Target]Write, len(r.Writes)), map[Target]bool{} // two tests may have one name
 	for _, w := range r.Writes {
 		planned[w.Target] = w
 	}
@@ -147,9 +147,9 @@ func (r *Release) CheckWrites(now []Write) error {
 		case was.Live != w.Live:
 			moved(w, "it has changed since the plan")
 		}
-		delete(planned, w.Target)
+		seen[w.Target] = true
 	}
-	for _, w := range slices.DeleteFunc(slices.Clone(r.Writes), func(w Write) bool { return planned[w.Target].Action == "" }) {
+	for _, w := range slices.DeleteFunc(slices.Clone(r.Writes), func(w Write) bool { return seen[w.Target] }) {
 		moved(w, "the plan was to %s it, and now it would be to leave it", w.Action)
 	}
 	return stderrors.Join(problems...)

@@ -67,3 +67,16 @@ func TestPurgeNeedsNeitherHistoryNorNamespace(t *testing.T) {
 	assert.Equal(t, "1 delete", w.must(w.purge(refs)).Plan.String())
 	assert.Nil(t, w.get("clusterrole/$NS"))
 }
+
+func TestPurgeSparesAClaimThatIsInUse(t *testing.T) {
+	w := begin(t)
+	w.deploy(claim("data"), statefulSet("db", "sim.test/db:1", "1Gi"))
+	refs, _ := leftovers(w.must(w.uninstall()))
+	require.Len(t, refs, 2)
+	heir := w.named("heir")
+	heir.deploy(statefulSet("db", "sim.test/db:1", "1Gi"), `{apiVersion: v1, kind: Pod, metadata: {name: reader},
+	  spec: {containers: [{name: c, image: c}], volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}`)
+	assert.Equal(t, "2 keep", w.must(w.purge(refs)).Plan.String())
+	heir.must(heir.uninstall())
+	assert.Equal(t, "2 delete", w.must(w.purge(refs)).Plan.String())
+}

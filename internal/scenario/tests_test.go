@@ -236,4 +236,22 @@ func TestSavedPlanHasItsTests(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"check passed"}, outcomes(w.must(upgrader.ApplyPlan(t.Context(), saved))))
 	assert.Equal(t, []string{"check passed"}, outcomes(w.must(w.test())))
+
+	twin := chartTest(task("twin", good))
+	saved, _, err = upgrader.Plan(t.Context(), w.key, w.source(cm("a", "2"), twin, twin), davit.WithTest(true))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"twin passed", "twin passed"}, outcomes(w.must(upgrader.ApplyPlan(t.Context(), saved))))
+}
+
+func TestLastWordsOfAContainerAreMasked(t *testing.T) {
+	w := begin(t, davit.WithWait(false))
+	w.create("admin", secret("theirs", "password: hunter2222"))
+	w.deploy(`{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: elsewhere, restartPolicy: Never,
+	  containers: [{name: main, image: c, envFrom: [{secretRef: {name: theirs}}]}]}}`)
+	w.edit("kubelet", "pod/p", `{status: {phase: Failed, containerStatuses: [{name: main, image: c, imageID: "", ready: false, restartCount: 0,
+	  state: {terminated: {exitCode: 1, reason: Error, message: "bad password hunter2222"}}}]}}`, "status")
+	statuses, err := w.client.Status(t.Context(), w.key)
+	require.NoError(t, err)
+	assert.NotContains(t, fmt.Sprint(statuses), "hunter2222")
+	assert.Contains(t, statuses[0].Causes[0].Message, "bad password ***")
 }
