@@ -44,7 +44,8 @@ func (r *run) undo(ctx context.Context, layout record.Layout, continued bool) er
 	all := membersOf(layout.Members)
 	for _, m := range all {
 		forward := find(r.pass.members(), m.ID)
-		if m.bystander = m.recorded.Before == nil || !(continued || (forward != nil && (forward.changed() || forward.gives()))); m.bystander {
+		involved := forward != nil && (forward.changed() || forward.gives())
+		if m.bystander = m.recorded.Before == nil || (!continued && !involved); m.bystander {
 			continue
 		}
 		if err := r.turnBack(ctx, layout, m, forward); err != nil {
