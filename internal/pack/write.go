@@ -49,7 +49,8 @@ type Writer struct {
 
 // NewWriter reads which pieces are stored already. The caller must call Close.
 func NewWriter(ctx context.Context, sink data.Sink) (*Writer, error) {
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 4)), zstd.WithWindowSize(data.MaxPiece), zstd.WithEncoderCRC(false))
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 4)), zstd.WithWindowSize(data.MaxPiece),
+		zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true)) // the last for hex and base64, in which nothing repeats
 	if err != nil {
 		return nil, errors.WithStack(err)
 	}
