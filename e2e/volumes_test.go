@@ -76,7 +76,9 @@ func replacing() []backup.RestoreOption {
 func (v *vault) elsewhere(suffix string) (*vault, backup.RestoreOption) {
 	s := *v.site
 	s.key.Namespace += "-" + suffix
-	v.Cleanup(func() { _ = s.typed.CoreV1().Namespaces().Delete(context.Background(), s.key.Namespace, metav1.DeleteOptions{}) })
+	v.Cleanup(func() {
+		_ = s.typed.CoreV1().Namespaces().Delete(context.Background(), s.key.Namespace, metav1.DeleteOptions{})
+	})
 	return &vault{&s, v.store}, backup.WithNamespaceMap(map[string]string{v.key.Namespace: s.key.Namespace})
 }
 
@@ -164,9 +166,9 @@ func (s *site) requireTidy() {
 	require.True(s, drift.Empty(), "%v", drift.Changes)
 }
 
-func outcomeOf(report *backup.Report, name string) backup.ObjectResult {
+func claimIn(report *backup.Report) backup.ObjectResult {
 	for _, o := range report.Objects {
-		if o.Ref.Name == name {
+		if o.Ref.Name == "data-db-0" {
 			return o
 		}
 	}
@@ -220,7 +222,7 @@ func TestFilesComeBackAsTheyWereInAnotherNamespaceAndClass(t *testing.T) {
 	class := there.lateClass("/var/lib/davit-e2e/" + there.key.Namespace)
 	report, err := there.backup(volumes.RestoreOnly).Restore(t.Context(), mapping, backup.WithStorageClassMap(map[string]string{*saved.Spec.StorageClassName: class}))
 	require.NoError(t, err)
-	assert.Equal(t, backup.Created, outcomeOf(report, "data-db-0").Outcome)
+	assert.Equal(t, backup.Created, claimIn(report).Outcome)
 	assert.Equal(t, want, there.files())
 	restored, err := v.typed.CoreV1().PersistentVolumeClaims(there.key.Namespace).Get(t.Context(), "data-db-0", metav1.GetOptions{})
 	require.NoError(t, err)
@@ -264,19 +266,19 @@ func TestDataIsReplacedOnlyWithBothOptionsAndStoppingKeepsClaims(t *testing.T) {
 	for _, opts := range [][]backup.RestoreOption{nil, {davit.WithAllowDataLoss(true)}} {
 		report, err := b.Restore(t.Context(), opts...)
 		require.NoError(t, err)
-		assert.Equal(t, backup.Differs, outcomeOf(report, "data-db-0").Outcome)
+		assert.Equal(t, backup.Differs, claimIn(report).Outcome)
 	}
 	_, err := b.Restore(t.Context(), backup.WithOverwrite(true), davit.WithAllowDataLoss(true, "Namespace"))
 	require.ErrorIs(t, err, release.ErrInvalid)
 	assert.ErrorContains(t, err, "data-db-0")
 	plan, err := b.Restore(t.Context(), append(replacing(), davit.WithDryRun(true))...)
 	require.NoError(t, err)
-	assert.Contains(t, outcomeOf(plan, "data-db-0").Reason, "all its files are replaced")
+	assert.Contains(t, claimIn(plan).Reason, "all its files are replaced")
 	assert.Equal(t, changed, v.files())
 
 	report, err := b.Restore(t.Context(), append(replacing(), davit.WithPlanDigest(plan.Digest))...)
 	require.NoError(t, err)
-	assert.Equal(t, backup.Updated, outcomeOf(report, "data-db-0").Outcome)
+	assert.Equal(t, backup.Updated, claimIn(report).Outcome)
 	assert.Equal(t, want, v.files())
 	assert.Equal(t, claim, v.claimUID())
 	set, err := v.typed.AppsV1().StatefulSets(v.key.Namespace).Get(t.Context(), "db", metav1.GetOptions{})

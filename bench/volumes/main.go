@@ -142,7 +142,7 @@ func measure(ctx context.Context) (err error) {
 	if b.folder, err = os.MkdirTemp("", "davit-bench-"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.folder) //nolint:errcheck // it is temporary
+	defer os.RemoveAll(b.folder)
 	b.kubectl(nil, nil, "create", "namespace", b.namespace)
 	defer (&bench{ctx: context.WithoutCancel(ctx), namespace: b.namespace}).kubectl(nil, nil, "delete", "namespace", b.namespace, "--wait=false")
 	b.kubectl(nil, nil, "wait", "serviceaccount/default", "--for=create")
