@@ -135,19 +135,21 @@ func (w *watched) Delete(ctx context.Context, key storage.Key, version string) e
 func TestDeleteBesideARunningWriterHarmsNothing(t *testing.T) {
 	t.Parallel()
 	store := storage.Memory()
-	put(t, handle(t, store, "old"), append(tree(1), regular("./only-old", noise(7, 4<<20)))...)
+	put(t, handle(t, store, "old"), tree(1)...)
+	put(t, handle(t, store, "other"), folder("./"), regular("./only-other", noise(7, 4<<20)))
 	next := append(tree(1), regular("./only-new", noise(8, 3<<20)))
 	var puts atomic.Int32
 	// By now the writer relies on the old backup's packs, and has stored one that no head names.
 	put(t, handle(t, &watched{Driver: store, before: func() error {
 		if puts.Add(1) == 3 {
 			assert.NoError(t, plain(t, store, "old").Delete(t.Context()))
+			assert.NoError(t, plain(t, store, "other").Delete(t.Context()))
 		}
 		return nil
 	}}, "new"), next...)
 	require.GreaterOrEqual(t, puts.Load(), int32(3))
 	requireHolds(t, handle(t, store, "new"), next...)
-	assert.Less(t, stored(t, store), 13<<20, "the writer has deleted what only the old backup had")
+	assert.Less(t, stored(t, store), 13<<20, "the writer has deleted what only the other backup had")
 }
 
 func TestWhatADeadWriterOrDeleteLeftGoesWithTheNext(t *testing.T) {
