@@ -83,7 +83,7 @@ func (r *run) toRevision(ctx context.Context, number int) (*pass, error) {
 }
 
 // nameOf returns what a layout calls a cluster that once had the given name.
-func nameOf(site record.Site, former string, layout record.Layout) string {
+func nameOf(site record.Cluster, former string, layout record.Layout) string {
 	for _, name := range slices.Concat([]string{former}, slices.Sorted(maps.Keys(layout.Sites))) {
 		if now, known := layout.Sites[name]; known && now.Is(site) {
 			return name
@@ -181,7 +181,7 @@ func (p *pass) checkTarget(ctx context.Context, layout record.Layout) error {
 	return p.confirm(ctx, stderrors.Join(changes...))
 }
 
-func elsewhere(c *cluster, recorded record.Site) error {
+func elsewhere(c *cluster, recorded record.Cluster) error {
 	if c.identity.Is(recorded) {
 		return nil
 	}
@@ -199,7 +199,7 @@ func (r *run) confirm(ctx context.Context, change error) error {
 }
 
 // locate gives a recorded member its cluster. If its name leads nowhere any more, that of a known member may do.
-func (r *run) locate(ctx context.Context, recorded record.Site, m *member, known []*member) (err error) {
+func (r *run) locate(ctx context.Context, recorded record.Cluster, m *member, known []*member) (err error) {
 	if m.cluster, err = r.clusters.get(ctx, m.Cluster); err == nil {
 		return r.confirm(ctx, elsewhere(m.cluster, recorded))
 	}

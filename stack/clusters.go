@@ -16,6 +16,7 @@ import (
 	"github.com/davit/davit/internal/handle"
 	"github.com/davit/davit/internal/mask"
 	"github.com/davit/davit/internal/parallel"
+	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/record"
 )
 
@@ -27,13 +28,13 @@ type cluster struct {
 	engine *engine.Engine
 	// api has made its discovery, and keeps to the bound of its site.
 	api      apiserver.Client
-	identity record.Site
+	identity record.Cluster
 	site     *site
 }
 
 // site is a real cluster, which several clients may reach.
 type site struct {
-	identity record.Site
+	identity record.Cluster
 	bound    apiserver.Client
 	// turns bounds the releases that are at work.
 	turns chan struct{}
@@ -109,13 +110,12 @@ func (cs *clusters) contact(ctx context.Context, name string, client *davit.Clie
 		return err
 	})
 	g.Go(func() error {
-		c.identity.ID, idErr = c.engine.API.ClusterID(ctx) // if both fail, discovery says best why
+		c.identity, idErr = plan.Env{API: c.engine.API}.Here(ctx) // if both fail, discovery says best why
 		return nil
 	})
 	if err := cmp.Or(g.Wait(), idErr); err != nil {
 		return nil, err
 	}
-	c.identity.Server = client.Cluster().Typed().Discovery().RESTClient().Get().URL().Host
 	for _, alias := range slices.Sorted(maps.Keys(cs.clients)) {
 		if cs.clients[alias] == client {
 			c.label = cmp.Or(c.label, alias)

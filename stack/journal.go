@@ -30,10 +30,10 @@ type journal struct {
 // layout returns the releases as they stand.
 func (p *pass) layout() record.Layout {
 	last := p.state.Layout(p.state.Newest())
-	layout := record.Layout{Environment: p.environment, Sites: map[string]record.Site{}, Members: slices.Clone(p.carried)}
+	layout := record.Layout{Environment: p.environment, Sites: map[string]record.Cluster{}, Members: slices.Clone(p.carried)}
 	note := func(name string, c *cluster) {
-		if layout.Sites[name] = c.identity; c.identity.Is(last.Sites[name]) { // a caller who may not read the ID keeps it
-			layout.Sites[name] = record.Site{ID: cmp.Or(c.identity.ID, last.Sites[name].ID), Server: c.identity.Server}
+		if layout.Sites[name] = c.identity; c.identity.ID == "" && c.identity.Is(last.Sites[name]) { // a caller who may not read the ID keeps it
+			layout.Sites[name] = last.Sites[name]
 		}
 	}
 	for _, m := range p.carried {

@@ -116,7 +116,7 @@ func (p *pass) plan(ctx context.Context, m *member) error {
 	default:
 		return err
 	}
-	if ctx.Err() != nil || !(m.unrendered.Load() || (len(unknown) > 0 && errors.Is(err, release.ErrInvalid))) {
+	if premature := m.unrendered.Load() || (len(unknown) > 0 && errors.Is(err, release.ErrInvalid)); !premature || ctx.Err() != nil {
 		return err
 	}
 	p.Warn(ctx, "release %s can be planned only in its turn, so nothing of it is verified: %v", m, p.Mask.Error(err))

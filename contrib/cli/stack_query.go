@@ -47,7 +47,7 @@ func (p *printer) stackStatus(status *stack.Status) {
 	var unready []wait.Status
 	table(p, "RELEASE REVISION STATUS SOURCE READY", status.Releases, func(r stack.ReleaseStatus) []string {
 		if r.Release.Revision == 0 {
-			return []string{r.ID.String(), "", "not found", "", ""}
+			return []string{r.String(), "", "not found", "", ""}
 		}
 		ready := 0
 		for _, o := range r.Objects {
@@ -57,7 +57,7 @@ func (p *printer) stackStatus(status *stack.Status) {
 				unready = append(unready, o)
 			}
 		}
-		return []string{r.ID.String(), strconv.Itoa(r.Release.Revision), string(r.Release.Status), sourceOf(r.Release), strconv.Itoa(ready) + "/" + strconv.Itoa(len(r.Objects))}
+		return []string{r.String(), strconv.Itoa(r.Release.Revision), string(r.Release.Status), sourceOf(r.Release), strconv.Itoa(ready) + "/" + strconv.Itoa(len(r.Objects))}
 	})
 	if len(unready) > 0 {
 		p.raw("\n")

@@ -75,12 +75,12 @@ func (p *printer) stackOverview(plan *stack.Plan) {
 	}
 	table(p, "RELEASE LOSES-DATA DELETED RESTARTS CHANGES", plan.Releases, func(r stack.ReleasePlan) []string {
 		if r.Plan == nil {
-			return []string{r.ID.String(), "?", "?", "?", "not planned"}
+			return []string{r.String(), "?", "?", "?", "not planned"}
 		}
 		count := func(has func(release.Change) bool) string {
 			return strconv.Itoa(len(r.Plan.Changes) - len(slices.DeleteFunc(slices.Clone(r.Plan.Changes), has)))
 		}
-		return []string{r.ID.String(), count(func(c release.Change) bool { return c.LosesData }),
+		return []string{r.String(), count(func(c release.Change) bool { return c.LosesData }),
 			strconv.Itoa(r.Plan.Count(release.ActionDelete) + r.Plan.Count(release.ActionRecreate)), count(func(c release.Change) bool { return c.Restarts }), r.Plan.String()}
 	})
 	p.raw("\n")
@@ -92,9 +92,9 @@ func (p *printer) stackDiff(plan *stack.Plan) {
 	}
 	for _, r := range plan.Releases {
 		if r.Plan == nil {
-			p.field("RELEASE", r.ID.String()+" (not planned)")
+			p.field("RELEASE", r.String()+" (not planned)")
 		} else if r.Plan.Empty() || r.Plan.Operation == "" {
-			p.field("RELEASE", r.ID.String())
+			p.field("RELEASE", r.String())
 		} else {
 			p.field("RELEASE", fmt.Sprintf("%s (%s)", r.ID, r.Plan.Operation))
 		}
@@ -136,11 +136,11 @@ func (p *printer) stackRun(res *stack.Result, err error) {
 	table(p, "RELEASE REVISION STATUS CHANGES", res.Releases, func(r stack.ReleaseResult) []string {
 		switch {
 		case r.Result == nil || (r.Err != nil && !r.Result.Changed):
-			return []string{r.ID.String(), "", "failed", "none"}
+			return []string{r.String(), "", "failed", "none"}
 		case !r.Result.Changed:
-			return []string{r.ID.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), "none"}
+			return []string{r.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), "none"}
 		}
-		return []string{r.ID.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), r.Result.Plan.String()}
+		return []string{r.String(), strconv.Itoa(r.Result.Release.Revision), string(r.Result.Release.Status), r.Result.Plan.String()}
 	})
 	for _, r := range res.Releases {
 		if r.Err != nil || !r.Result.Changed {

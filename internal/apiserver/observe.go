@@ -47,7 +47,7 @@ type Observation struct {
 	client  Client
 	// asked has what Labelled has looked for.
 	asked object.Set
-	mu      sync.Mutex
+	mu    sync.Mutex
 }
 
 // Observe begins an observation.

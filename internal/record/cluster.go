@@ -31,3 +31,6 @@ func (c Cluster) Differs(here Cluster) string {
 func (c Cluster) String() string {
 	return fmt.Sprintf("%s (ID %s)", cmp.Or(c.Server, "an unknown address"), cmp.Or(c.ID, "unknown"))
 }
+
+// Is reports whether both are known to be one cluster.
+func (c Cluster) Is(other Cluster) bool { return c.Differs(other) == "" }

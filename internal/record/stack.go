@@ -21,26 +21,11 @@ type Stack struct {
 type Layout struct {
 	Environment string `json:"environment,omitempty"`
 	// Sites are the clusters by name. The stack's own has the empty one.
-	Sites   map[string]Site `json:"sites"`
-	Members []Member        `json:"members"`
+	Sites   map[string]Cluster `json:"sites"`
+	Members []Member           `json:"members"`
 	// Base is set while an atomic run has neither succeeded nor been undone, to the layout of revision BaseRevision.
 	Base         *Layout `json:"base,omitempty"`
 	BaseRevision int     `json:"baseRevision,omitempty"`
-}
-
-// Site identifies a cluster.
-type Site struct {
-	// ID is empty if the caller may not read it.
-	ID     string `json:"id,omitempty"`
-	Server string `json:"server"`
-}
-
-// Is reports whether both are one cluster: by their IDs, or by their addresses where an ID is not known.
-func (s Site) Is(other Site) bool {
-	if s.ID != "" && other.ID != "" {
-		return s.ID == other.ID
-	}
-	return s.Server == other.Server
 }
 
 // MemberID names a release of a stack.

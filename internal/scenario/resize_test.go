@@ -176,7 +176,7 @@ func TestResizeKeepsWhatIsLeftToOthers(t *testing.T) {
 		}
 		return next.RoundTrip(req)
 	})
-	w.fails(doomed.upgrade(w.source(version("3Gi")...)))
+	_ = w.fails(doomed.upgrade(w.source(version("3Gi")...)))
 	assert.Contains(t, strings.Join(w.must(w.uninstall()).Plan.Warnings, "\n"), "has left its pods")
 }
 
