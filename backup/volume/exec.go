@@ -113,13 +113,15 @@ func (e scriptError) Error() string { return string(e) }
 // run returns the first line that a script prints after what drain has read.
 func (h *helper) run(ctx context.Context, s script) (string, error) {
 	h.idle = false
-	wrapped := `(cd ` + mountPath + ` || exit; ` + s.text + `); status=$?; printf '\n` + exitMark + `%d\n' $status; [ $status != 0 ] || cat >/dev/null`
+	wrapped := `echo; (cd ` + mountPath + ` || exit; ` + s.text + `); status=$?; printf '\n` + exitMark + `%d\n' $status; [ $status != 0 ] || cat >/dev/null`
 	stdin, toStdin := io.Pipe()
 	fromStdout, stdout := io.Pipe()
 	said := &complaints{ignore: s.ignore}
 	var line string
 	var drainErr, execErr error
 	status := -1
+	// Input waits for the shell's first line, so that its end cannot reach the runtime before the process has started.
+	started := make(chan struct{})
 
 	g, ctx := parallel.WithContext(ctx)
 	g.Go(func() error {
@@ -131,6 +133,7 @@ func (h *helper) run(ctx context.Context, s script) (string, error) {
 	if s.feed != nil {
 		g.Go(func() error {
 			defer toStdin.Close()
+			<-started
 			buffered := bufio.NewWriterSize(toStdin, 256<<10)
 			if err := cmp.Or(s.feed(ctx, buffered), buffered.Flush()); !errors.Is(err, io.ErrClosedPipe) {
 				return err
@@ -142,6 +145,8 @@ func (h *helper) run(ctx context.Context, s script) (string, error) {
 		defer fromStdout.Close()
 		defer toStdin.Close()
 		out := bufio.NewReaderSize(fromStdout, 256<<10)
+		_, _ = out.ReadByte() // a failure shows again at the next read
+		close(started)
 		if s.drain != nil {
 			// A stream that breaks off is explained by what the script says.
 			if drainErr = s.drain(out); drainErr != nil && !errors.Is(drainErr, io.ErrUnexpectedEOF) {
