@@ -32,11 +32,14 @@ import (
 
 // Backup is a handle on one named backup, which need not exist. It is safe for concurrent use.
 type Backup struct {
+	sealed
 	engine   *engine.Engine
 	key      release.Key
 	settings opt.Settings
 	store    record.Store[state]
 }
+
+type sealed = handle.Backup
 
 // New returns a handle on the backup with that key. It makes no request. The name follows the rules of a
 // release's, and the namespace is where the backup is stored, whatever it holds.
@@ -47,7 +50,10 @@ func New(c *davit.Client, key release.Key, opts ...Option) *Backup {
 	if driver == nil {
 		driver = s.Storage
 	}
-	return &Backup{engine: e, key: key, settings: s, store: record.Store[state]{Driver: driver, Kind: record.KindBackup}}
+	return &Backup{
+		sealed: handle.NewBackup(s.Volumes.Copy != ""),
+		engine: e, key: key, settings: s, store: record.Store[state]{Driver: driver, Kind: record.KindBackup},
+	}
 }
 
 // Key returns the backup's namespace and name.

@@ -46,6 +46,8 @@ func (b *Backup) Import(ctx context.Context, archive io.Reader, opts ...SaveOpti
 		if err := w.assemble(ctx, &in.next, func(objects *sink) error { return in.readFiles(ctx, objects) }); err != nil {
 			return err
 		}
+		w.mergeVolumes(&in.next)
+		in.next.Warnings = bound(in.next.Warnings)
 		if err := w.commit(ctx, in.next); err != nil {
 			return err
 		}

@@ -43,11 +43,26 @@ func (b *Backup) sources(key release.Key, s state) (all []data.Source) {
 	return all
 }
 
-// overlayVolumes returns the newer volumes, and those of the older that are of other claims.
-func overlayVolumes(older, newer []data.Volume) []data.Volume {
-	return append(slices.DeleteFunc(slices.Clone(older), func(old data.Volume) bool {
-		return slices.ContainsFunc(newer, func(v data.Volume) bool { return v.Ref() == old.Ref() })
-	}), newer...)
+// claimsPerNote is so few that no note is cut short.
+const claimsPerNote = 8
+
+// mergeVolumes adds, in a merge, the old backup's volumes of the claims for which next has none.
+func (w *writer) mergeVolumes(next *state) {
+	if Existing(w.Existing) != Merge {
+		return
+	}
+	var names []string
+	older := slices.DeleteFunc(slices.Clone(w.old.Volumes), func(old data.Volume) bool {
+		return slices.ContainsFunc(next.Volumes, func(v data.Volume) bool { return v.Ref() == old.Ref() })
+	})
+	for _, v := range older {
+		names = append(names, v.Namespace+"/"+v.Claim)
+	}
+	next.Volumes = append(older, next.Volumes...)
+	for some := range slices.Chunk(names, claimsPerNote) {
+		next.Consistent = false
+		next.Warnings = append(next.Warnings, "it is not of one point in time: the data in these claims was not copied now, and is that of an earlier save: "+strings.Join(some, ", "))
+	}
 }
 
 func (b *Backup) verifyVolumes(ctx context.Context, call *session.Session, o opt.Volumes, s state) (all []data.Target, _ error) {
@@ -138,6 +153,7 @@ func (s *saving) withVolumes(ctx context.Context, commit func() error) error {
 	slices.SortFunc(s.claims, kube.Ref.Compare)
 	if s.volumes.Copy == "" || len(s.claims) == 0 {
 		s.recover(ctx, call)
+		s.mergeVolumes(&s.next)
 		s.nameLeftOut()
 		return commit()
 	}
@@ -150,7 +166,8 @@ func (s *saving) withVolumes(ctx context.Context, commit func() error) error {
 			return s.AllowPartial
 		},
 		Commit: func(volumes []data.Volume) error {
-			s.next.Volumes = overlayVolumes(s.next.Volumes, volumes)
+			s.next.Volumes = volumes
+			s.mergeVolumes(&s.next)
 			return commit()
 		},
 	})
@@ -176,8 +193,7 @@ func (s *saving) nameLeftOut() {
 			names = append(names, ref.Namespace+"/"+ref.Name)
 		}
 	}
-	const perNote = 8 // so that no note is cut short
-	for some := range slices.Chunk(names, perNote) {
+	for some := range slices.Chunk(names, claimsPerNote) {
 		s.warn("the data in these claims is not saved, since volumes were not asked for: %s", strings.Join(some, ", "))
 	}
 }

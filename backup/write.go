@@ -153,7 +153,8 @@ func (s *sink) holds(ref kube.Ref) bool {
 	return s.has[ref]
 }
 
-// assemble stores the objects that fill adds, and their index, in next. In a merge the old backup supplies the rest.
+// assemble stores the objects that fill adds, and their index, in next. In a merge the old backup supplies the rest,
+// but for its volumes: see mergeVolumes.
 func (w *writer) assemble(ctx context.Context, next *state, fill func(*sink) error) (err error) {
 	objects := &sink{has: map[kube.Ref]bool{}}
 	next.Objects, err = w.blob(ctx, func(out io.Writer) error {
@@ -203,7 +204,6 @@ func (w *writer) merge(ctx context.Context, next *state, objects *sink) error {
 			next.Releases, mixed = append(next.Releases, r), true
 		}
 	}
-	next.Volumes = overlayVolumes(w.old.Volumes, next.Volumes)
 	next.Annotations = record.Overlay(w.old.Annotations, next.Annotations)
 	if next.Description == "" {
 		next.Description = w.old.Description

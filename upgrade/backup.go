@@ -9,8 +9,12 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/davit/davit/backup"
+	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/handle"
+	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/opt"
 	"github.com/davit/davit/internal/record"
+	"github.com/davit/davit/kube"
 	"github.com/davit/davit/release"
 )
 
@@ -18,14 +22,17 @@ import (
 const (
 	annotationRelease  = "davit.dev/before-upgrade"
 	annotationRevision = "davit.dev/installed-revision"
+	// annotationVolumes says that volumes were asked for, even if no claim had any data to save.
+	annotationVolumes = "davit.dev/with-volumes"
 )
 
 // WithBackup saves the release into b under the release's lock, before the upgrade's first write. If that fails,
 // nothing is changed. A first install, and an upgrade with nothing to change, save nothing.
 //
 // Each upgrade replaces the backup of the one before, except after a failed attempt: the backup from before that
-// attempt may be the only copy of what it harmed, and stays, with a warning. Any other backup of that name is dealt
-// with as b's backup.WithExisting says. Revisions that are damaged already are left out. Nil turns this off.
+// attempt may be the only copy of what it harmed, and stays, with a warning. If b asks for volumes and that backup
+// was saved without them, the upgrade is refused. Any other backup of that name is dealt with as b's
+// backup.WithExisting says. Revisions that are damaged already are left out. Nil turns this off.
 func WithBackup(b *backup.Backup) Option {
 	return opt.ForUpgrade{Func: func(s *opt.Settings) {
 		if s.BeforeWrite = nil; b != nil {
@@ -47,6 +54,9 @@ func saveBefore(ctx context.Context, b *backup.Backup, releases record.Store[rec
 	if installed := head.State.Installed(); installed != nil {
 		marks[annotationRevision] = fmt.Sprint(installed.Number, "@", installed.Started.UnixMilli())
 	}
+	if handle.CopiesVolumes(b) {
+		marks[annotationVolumes] = "true"
+	}
 	options := []backup.SaveOption{opt.All(func(s *opt.Settings) {
 		s.DryRun, s.AllowDamaged, s.Annotations = false, true, with(s.Annotations, marks)
 	})}
@@ -57,6 +67,11 @@ func saveBefore(ctx context.Context, b *backup.Backup, releases record.Store[rec
 	if err == nil && old.Annotations[annotationRelease] == key.String() {
 		if old.Annotations[annotationRevision] == marks[annotationRevision] && !head.State.Newest().Good() {
 			if _, err := b.Verify(ctx); !errors.Is(err, release.ErrDamaged) {
+				if err == nil && handle.CopiesVolumes(b) && old.Annotations[annotationVolumes] == "" && len(old.Volumes) == 0 {
+					if err := refuseClaims(ctx, b); err != nil {
+						return nil, err
+					}
+				}
 				return []string{fmt.Sprintf("backup %s stays as it was at %s, before an attempt that failed: it lacks what has changed since",
 					b.Key(), old.Created.Format(time.RFC3339))}, err
 			}
@@ -71,6 +86,20 @@ func saveBefore(ctx context.Context, b *backup.Backup, releases record.Store[rec
 		warnings = append(warnings, fmt.Sprintf("backup %s is partial: %s", b.Key(), missing))
 	}
 	return warnings, nil
+}
+
+// refuseClaims is for a backup that has to stay and holds no data. Today's files would not go with its objects.
+func refuseClaims(ctx context.Context, b *backup.Backup) error {
+	for obj, err := range b.Objects(ctx) {
+		if err != nil {
+			return err
+		}
+		if ref := kube.RefOf(obj); object.Is(ref, object.Claim) {
+			return errs.Invalid("backup %s is kept from before an attempt that failed, and lacks the data of %s: "+
+				"to save the volumes as they are now, use a backup of another name, or delete this one", b.Key(), ref)
+		}
+	}
+	return nil
 }
 
 // with returns a copy of base with more in it.

@@ -218,14 +218,43 @@ func (r *restoring) stopAgain(ctx context.Context) {
 	}
 }
 
-func (r *restoring) Close(ctx context.Context, through bool) (_ []kube.Ref, err error) {
+func (r *restoring) Workloads() (all []*unstructured.Unstructured) {
+	for _, t := range r.targets {
+		if t.change.Action == release.ActionKeep || (t.change.Action == release.ActionUnchanged && !t.touched) {
+			continue
+		}
+		workloads, _ := r.stoppable(t.To) // Check and Stop refuse what cannot be stopped
+		for _, u := range workloads {
+			if !slices.Contains(all, u.Unstructured) {
+				all = append(all, u.Unstructured)
+			}
+		}
+	}
+	return all
+}
+
+// stillHeld is false for a workload that the restore has replaced by its saved form, which has started it.
+func (r *restoring) stillHeld(ctx context.Context, ref kube.Ref) bool {
+	live, err := r.API.Meta(ctx, ref, "")
+	return err != nil || (live != nil && hold.Of(live) != nil)
+}
+
+func (r *restoring) Close(ctx context.Context, through bool, lacks func(*unstructured.Unstructured) (kube.Ref, bool)) (_ []kube.Ref, err error) {
 	ctx, cancel := tidying(ctx, 0)
 	defer cancel()
 	err = r.removeHelpers(ctx, r.allHelpers()...)
 	// Until the restore is through, a workload may not be of the version that goes with the files.
-	unsafe := map[kube.Ref]bool{}
+	unsafe := map[kube.Ref]string{}
 	for _, t := range r.targets {
-		unsafe[t.To] = t.touched && !through
+		if t.touched && !through {
+			unsafe[t.To] = t.To.String() + " may not be whole"
+		} else if t.touched {
+			for ref, held := range r.stopped {
+				if failed, has := lacks(held.Unstructured); has && held.mounts(t.To) && r.stillHeld(ctx, ref) {
+					unsafe[t.To] = fmt.Sprintf("%s has the saved files and %s was not restored", t.To, failed)
+				}
+			}
+		}
 	}
 	for namespace, s := range r.sites {
 		if s.run == nil || len(r.stopped) == 0 {
@@ -233,7 +262,8 @@ func (r *restoring) Close(ctx context.Context, through bool) (_ []kube.Ref, err 
 		}
 		if failure := r.API.EachMeta(ctx, claims(), namespace, "", func(live *object.Meta) {
 			if m := hold.Of(live); m != nil && m.Half {
-				unsafe[kube.Ref{Kind: object.Claim, Namespace: namespace, Name: live.Name}] = true
+				claim := kube.Ref{Kind: object.Claim, Namespace: namespace, Name: live.Name}
+				unsafe[claim] = claim.String() + " may not be whole"
 			}
 		}); failure != nil && !apierrors.IsForbidden(failure) {
 			return nil, stderrors.Join(err, failure, r.leave(ctx))
@@ -241,9 +271,9 @@ func (r *restoring) Close(ctx context.Context, through bool) (_ []kube.Ref, err 
 	}
 	var left []error
 	err = stderrors.Join(err, r.resume(ctx, func(u *user) bool {
-		for claim, is := range unsafe {
-			if is && u.mounts(claim) {
-				left = append(left, errors.Errorf("%s stays stopped until the restore is repeated, since %s may not be whole", u.ref, claim))
+		for claim, why := range unsafe {
+			if u.mounts(claim) && r.stillHeld(ctx, u.ref) {
+				left = append(left, errors.Errorf("%s stays stopped until the restore is repeated, since %s", u.ref, why))
 				return false
 			}
 		}
@@ -253,7 +283,7 @@ func (r *restoring) Close(ctx context.Context, through bool) (_ []kube.Ref, err 
 		if m := t.mark(); through && !t.held && m != nil && !m.Half && !r.DryRun { // a restore that died has filled it
 			err = stderrors.Join(err, r.take(ctx, t))
 		}
-		if t.held && !unsafe[t.To] {
+		if t.held && unsafe[t.To] == "" {
 			err = stderrors.Join(err, r.sites[t.To.Namespace].run.Free(ctx, t.To))
 		}
 	}

@@ -9,9 +9,15 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/errs"
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/hold"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/parallel"
@@ -79,6 +85,9 @@ func (c *call) stop(ctx context.Context, claims []kube.Ref) error {
 		if err == nil && pod == nil && !time.Now().Before(rested) {
 			return nil
 		}
+		if err == nil && !time.Now().Before(rested) {
+			err = c.deleteUnready(ctx)
+		}
 		if err == nil {
 			err = retry.Sleep(ctx, lookEvery/2)
 		}
@@ -88,6 +97,38 @@ func (c *call) stop(ctx context.Context, claims []kube.Ref) error {
 			return err
 		}
 	}
+}
+
+// deleteUnready helps the StatefulSets that remove their pods in order. Their controller does not remove an unready pod
+// while a lower one is unready too, and so would never get to zero.
+func (c *call) deleteUnready(ctx context.Context) error {
+	for ref, held := range c.stopped {
+		if !held.is(object.StatefulSet) || fields.Text(held.Object, "spec", "podManagementPolicy") == string(appsv1.ParallelPodManagement) {
+			continue
+		}
+		set, err := c.API.Whole(ctx, ref, "")
+		if err != nil {
+			return err
+		}
+		// Until the controller has seen the stop, it would make the pod again.
+		if seen, _, _ := unstructured.NestedInt64(set, "status", "observedGeneration"); seen != held.GetGeneration() {
+			continue
+		}
+		pods, _, err := c.list(ctx, ref.Namespace, schema.GroupKind{Kind: object.Pod})
+		if err != nil {
+			return err
+		}
+		for _, pod := range pods {
+			if !metav1.IsControlledBy(pod, held) || pod.GetDeletionTimestamp() != nil || pod.ready() {
+				continue
+			}
+			only := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.GetUID()))}
+			if _, err := held.site.run.API.Delete(ctx, apiserver.Core("pods", object.Pod), pod.ref, only); err != nil && !apierrors.IsConflict(err) {
+				return errors.WithMessagef(err, "removing %s, which is not ready and keeps %s from stopping", pod.ref, ref)
+			}
+		}
+	}
+	return nil
 }
 
 // inUse returns one of the claims that a pod has, and that pod.

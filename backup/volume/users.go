@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
@@ -44,19 +42,7 @@ func (u *user) mount(claim kube.Ref) (volume, ordinal string) {
 	if claim.Namespace != u.ref.Namespace || u.GetLabels()[hold.LabelHelper] != "" {
 		return "", ""
 	}
-	for _, template := range fields.Items(u.Object, "spec", "volumeClaimTemplates") {
-		name := fields.Text(template, "metadata", "name")
-		rest, has := strings.CutPrefix(claim.Name, name+"-"+u.ref.Name+"-")
-		if n, err := strconv.ParseUint(rest, 10, 31); has && err == nil && strconv.FormatUint(n, 10) == rest {
-			return name, rest
-		}
-	}
-	for _, v := range u.spec.Volumes {
-		if v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name {
-			return v.Name, ""
-		}
-	}
-	return "", ""
+	return hold.Mount(u.Object, claim.Name)
 }
 
 func (u *user) mounts(claim kube.Ref) bool {
@@ -80,6 +66,12 @@ func (u *user) ended() bool {
 
 func (u *user) running() bool {
 	return u.is(object.Pod) && fields.Text(u.Object, "status", "phase") == string(corev1.PodRunning) && u.GetDeletionTimestamp() == nil
+}
+
+func (u *user) ready() bool {
+	return u.running() && slices.ContainsFunc(fields.Items(u.Object, "status", "conditions"), func(c fields.Tree) bool {
+		return c["type"] == string(corev1.PodReady) && c["status"] == string(corev1.ConditionTrue)
+	})
 }
 
 // idle reports whether it makes no pods as it is.

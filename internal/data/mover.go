@@ -103,8 +103,11 @@ type Filler interface {
 	Stop(ctx context.Context, leftAlone func(kube.Ref) bool) error
 	// Fill comes after that, and before the workloads. Its error has a *release.ObjectError for each claim that failed.
 	Fill(context.Context) error
-	// Close starts the workloads that it safely can, which is all if the restore got through, and returns those to wait for.
-	Close(ctx context.Context, through bool) ([]kube.Ref, error)
+	// Workloads returns the live ones whose files are replaced, as far as is known. It may be called at any time after Check.
+	Workloads() []*unstructured.Unstructured
+	// Close starts the workloads that it safely can, and returns those to wait for. If the restore got through, that is all
+	// but those for which lacks returns an object that was not restored.
+	Close(ctx context.Context, through bool, lacks func(workload *unstructured.Unstructured) (kube.Ref, bool)) ([]kube.Ref, error)
 	// Changes says what became of each volume: it was updated, kept or unchanged.
 	Changes() []release.Change
 }

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/davit/davit/internal/apiserver"
+	"github.com/davit/davit/internal/fields"
 	"github.com/davit/davit/internal/hold"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/plan"
@@ -23,23 +24,27 @@ func (r *run) awaitHeld(ctx context.Context, p *plan.Plan, state record.Release)
 		return false, nil
 	}
 	var held []kube.Ref
-	namespaces := map[string]bool{}
+	sets := map[string][]fields.Tree{}
 	for _, s := range p.Wanted {
 		if s.Live != nil && hold.Of(s.Live) != nil && !s.Is(object.Pod) {
 			held = append(held, s.Ref)
 		}
-		// A restore that ended early has not made the StatefulSet, whose claims are in no inventory.
-		if s.Is(object.StatefulSet) && halfRestored(state) {
-			namespaces[s.Ref.Namespace] = true
+		if mayMeetHalf(s, state) {
+			sets[s.Ref.Namespace] = append(sets[s.Ref.Namespace], s.Want.Tree())
 		}
 	}
 	err = r.Bound(ctx, func(ctx context.Context) error {
-		for namespace := range namespaces {
+		for namespace, there := range sets {
 			if err := r.env.API.EachMeta(ctx, apiserver.Core("persistentvolumeclaims", object.Claim), namespace, "", func(live *object.Meta) {
-				if m := hold.Of(live); m != nil && m.Half {
+				if m := hold.Of(live); m != nil && m.Half && slices.ContainsFunc(there, func(set fields.Tree) bool {
+					volume, _ := hold.Mount(set, live.Name)
+					return volume != ""
+				}) {
 					held = append(held, kube.Ref{Kind: object.Claim, Namespace: namespace, Name: live.Name})
 				}
-			}); err != nil && !apierrors.IsForbidden(err) {
+			}); apierrors.IsForbidden(err) {
+				r.Warn(ctx, "the claims of namespace %s cannot be listed, so one that a restore has left half filled would go unnoticed", namespace)
+			} else if err != nil {
 				return errors.WithMessage(err, "looking for claims that a restore has not filled")
 			}
 		}
@@ -56,7 +61,13 @@ func (r *run) awaitHeld(ctx context.Context, p *plan.Plan, state record.Release)
 }
 
 func mayBeHeld(wanted []plan.Step, state record.Release) bool {
-	return halfRestored(state) || slices.ContainsFunc(wanted, func(s plan.Step) bool { return s.Live != nil && hold.Of(s.Live) != nil })
+	return slices.ContainsFunc(wanted, func(s plan.Step) bool { return mayMeetHalf(s, state) || (s.Live != nil && hold.Of(s.Live) != nil) })
+}
+
+// mayMeetHalf reports whether a StatefulSet could start on half a volume with no mark of its own to say so. Its claims are
+// in no inventory, and a restore that finds the history as it was saved leaves no trace there either.
+func mayMeetHalf(s plan.Step, state record.Release) bool {
+	return s.Is(object.StatefulSet) && (halfRestored(state) || (s.Live == nil && state.Newest() != nil && s.Want.Has(`"volumeClaimTemplates":`)))
 }
 
 func halfRestored(state record.Release) bool {

@@ -1,4 +1,4 @@
-// Package handle lets the verbs reach the engine in a davit.Client, whose API does not show it.
+// Package handle lets the verbs reach what the API does not show: the engine in a davit.Client, and a backup's mode.
 package handle
 
 import "github.com/davit/davit/internal/engine"
@@ -21,3 +21,14 @@ func Engine[C any, P interface {
 	}
 	return client.open()
 }
+
+// Backup is embedded in backup.Backup, under the same rule as Handle.
+type Backup struct{ copies bool }
+
+// NewBackup returns the handle of a backup whose saves copy volumes, or do not.
+func NewBackup(copies bool) Backup { return Backup{copies: copies} }
+
+func (h Backup) copiesVolumes() bool { return h.copies }
+
+// CopiesVolumes reports whether a backup's own options ask for the files in claims.
+func CopiesVolumes(b interface{ copiesVolumes() bool }) bool { return b.copiesVolumes() }

@@ -134,6 +134,17 @@ func (m *Mark) handBack(entries []fields.Entry) []fields.Entry {
 	return entries
 }
 
+// Annotations returns those of an object that Unmark removes.
+func Annotations(obj metav1.Object) tree {
+	found := tree{}
+	for _, key := range []string{Annotation, AnnotationFilled} {
+		if value, has := obj.GetAnnotations()[key]; has {
+			found[key] = value
+		}
+	}
+	return found
+}
+
 // Unmark turns an object, in place, into what it would be had no run held it.
 func Unmark(obj *unstructured.Unstructured) {
 	annotations := fields.Map(obj.Object, "metadata", "annotations")

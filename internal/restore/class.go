@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -35,20 +36,46 @@ func MapClasses(oldToNew map[string]string) manifest.Transformer {
 	}
 }
 
-// keepStorage has an existing claim that is to be filled keep its class, and a larger size. Neither can be changed back,
-// and the files fit all the same.
-func (p *placing) keepStorage(live *unstructured.Unstructured) {
-	if p.it.met = true; !p.it.filled {
-		return
+// keepStorage gives the wanted object what no update can change back: the larger size of a live claim, the class of one
+// that is to be filled, and the sizes and classes of a StatefulSet's templates. The files fit all the same.
+func (p *placing) keepStorage(ctx context.Context, live *unstructured.Unstructured) {
+	size, class := fields.Names("spec", "resources", "requests", "storage"), fields.Names("spec", classField)
+	keep := func(wanted, live tree, path fields.Path) bool {
+		has, _ := fields.Get(live, path)
+		if want, _ := fields.Get(wanted, path); reflect.DeepEqual(want, has) {
+			return false
+		}
+		fields.Set(wanted, path, has)
+		p.it.exact = false
+		return true
 	}
-	if class := fields.Map(live.Object, "spec")[classField]; class != nil {
-		fields.Ensure(p.want.Object, "spec")[classField] = class
+	switch {
+	case object.Is(p.it.Ref, object.Claim) && (p.it.filled || p.Overwrite):
+		if p.it.filled && fields.Map(live.Object, "spec")[classField] != nil {
+			keep(p.want.Object, live.Object, class)
+		}
+		if has, wanted := sizeOf(live.Object), sizeOf(p.want.Object); wanted.Sign() > 0 && has.Cmp(wanted) > 0 {
+			keep(p.want.Object, live.Object, size)
+		}
+	case object.Is(p.it.Ref, object.StatefulSet) && p.Overwrite:
+		for _, wanted := range fields.Items(p.want.Object, "spec", "volumeClaimTemplates") {
+			name := fields.Text(wanted, "metadata", "name")
+			for _, has := range fields.Items(live.Object, "spec", "volumeClaimTemplates") {
+				if fields.Text(has, "metadata", "name") != name {
+					continue
+				}
+				if resized, moved := keep(wanted, has, size), keep(wanted, has, class); resized || moved {
+					p.Warn(ctx, "the claim template %s of %s keeps the size and class that it has now, since no update can change them", name, p.it.Ref)
+				}
+			}
+		}
 	}
-	requests := []string{"spec", "resources", "requests"}
-	has, _ := resource.ParseQuantity(fields.Text(fields.Map(live.Object, requests...), "storage"))
-	if wanted, err := resource.ParseQuantity(fields.Text(fields.Map(p.want.Object, requests...), "storage")); err == nil && has.Cmp(wanted) > 0 {
-		fields.Map(p.want.Object, requests...)["storage"] = has.String()
-	}
+}
+
+// sizeOf is zero for a size that is absent or no quantity, which is for the server to refuse.
+func sizeOf(claim tree) resource.Quantity {
+	size, _ := resource.ParseQuantity(fields.Text(claim, "spec", "resources", "requests", "storage"))
+	return size
 }
 
 // chooseClass gives a new claim that is to be filled the default class, if it could never bind in its own: the cluster

@@ -73,12 +73,14 @@ func (r *pass) withVolumes(ctx context.Context, restore func() error) (err error
 	through := false
 	defer func() { // also if a caller's function panics
 		var failure error
-		if r.restarted, failure = r.filler.Close(ctx, through); failure != nil {
+		if r.restarted, failure = r.filler.Close(ctx, through, r.lacks); failure != nil {
 			err = stderrors.Join(err, failure)
 		}
 	}()
-	if err := r.Bound(ctx, r.filler.Check); err != nil {
-		return refusal{errors.WithMessage(err, "nothing was changed")}
+	for _, check := range []func(context.Context) error{r.filler.Check, r.tryWorkloads} {
+		if err := r.Bound(ctx, check); err != nil {
+			return refusal{errors.WithMessage(err, "nothing was changed")}
+		}
 	}
 	err = restore()
 	through = err == nil

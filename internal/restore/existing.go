@@ -12,6 +12,7 @@ import (
 
 	"github.com/davit/davit/internal/apiserver"
 	"github.com/davit/davit/internal/fields"
+	"github.com/davit/davit/internal/hold"
 	"github.com/davit/davit/internal/object"
 	"github.com/davit/davit/internal/plan"
 	"github.com/davit/davit/internal/retry"
@@ -59,6 +60,7 @@ func (p *placing) meet(ctx context.Context, live *unstructured.Unstructured) (*u
 	// Defaults and admission may account for all of the difference, which only the server can tell.
 	after, err := p.replace(ctx, p.user.DryRun(), live)
 	if err == nil {
+		hold.Unmark(after)
 		differences = fields.Diff(bare(live), bare(after))
 	}
 	switch {
@@ -122,8 +124,8 @@ func describe(differences []fields.Difference) string {
 	return "the live object differs in " + strings.Join(paths, ", ")
 }
 
-// replace puts the wanted object in the place of live, which keeps its owners, its finalizers and what was
-// allocated to it. The server carries a Service's own over, and knows when a change of its type frees them.
+// replace puts the wanted object in the place of live, which keeps its owners, its finalizers, its marks and what
+// was allocated to it. The server carries a Service's own over, and knows when a change of its type frees them.
 func (p *placing) replace(ctx context.Context, api apiserver.Client, live *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	body := p.want.DeepCopy()
 	for _, path := range append(allocated(live), fields.Names("status")) {
@@ -136,6 +138,9 @@ func (p *placing) replace(ctx context.Context, api apiserver.Client, live *unstr
 			parent = fields.Ensure(parent, *element.FieldName)
 		}
 		fields.Set(body.Object, path, value)
+	}
+	for key, value := range p.marks {
+		fields.Ensure(body.Object, "metadata", "annotations")[key] = value
 	}
 	body.SetResourceVersion(live.GetResourceVersion())
 	body.SetOwnerReferences(live.GetOwnerReferences())

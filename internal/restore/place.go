@@ -40,6 +40,9 @@ type placing struct {
 	// object's release is ours to change.
 	own, user apiserver.Client
 
+	// marks are the annotations that say what a live claim's volume holds. They outlast a replacement.
+	marks tree
+
 	action release.Action
 	reason string
 }
@@ -91,7 +94,7 @@ func (p *placing) prepare() error {
 	if kube.RefOf(p.want) != p.it.Ref {
 		return errs.Invalid("it has become %s this time: a transformer must give the same result for the same object", kube.RefOf(p.want))
 	}
-	return nil
+	return p.checkWhole()
 }
 
 // clientOf returns a client that acts as another user. The inner transport leaves a request alone if it already names
@@ -171,8 +174,11 @@ func (p *placing) place(ctx context.Context) (err error) {
 		}
 	}
 	if live != nil {
+		if it.met = true; object.Is(it.Ref, object.Claim) {
+			it.mark, p.marks = hold.Of(live), hold.Annotations(live)
+		}
 		hold.Unmark(live)
-		p.keepStorage(live)
+		p.keepStorage(ctx, live)
 	}
 	switch it.absent = false; {
 	case live == nil:

@@ -53,6 +53,8 @@ type step struct {
 	// release is set for an object that is in one's inventory, and only then is its saved metadata kept.
 	release *SavedRelease
 	saved   *object.Meta
+	// holder is the release that its labels name, after the mapping, whether or not histories are restored.
+	holder release.Key
 	// wasReady is set if the saved status says so.
 	wasReady bool
 	// finished marks a release's Job that has to be there, but must not run.
@@ -111,7 +113,9 @@ func (p *Plan) newStep(position int, obj *unstructured.Unstructured) (s step) {
 		s.Action = ActionSkip
 		return s
 	}
-	s.savedUID = obj.GetUID()
+	if s.savedUID, s.holder = obj.GetUID(), holderOf(obj); s.holder.Name != "" {
+		s.holder = p.mapping.key(s.holder)
+	}
 	moved, err := p.transform(obj)
 	if err != nil {
 		s.fail(obj, err)
