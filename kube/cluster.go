@@ -29,7 +29,7 @@ type Cluster struct {
 	clients Clients
 	config  *rest.Config
 	cache   *discoveryCache
-	used    func()
+	used    *func() // a pointer, so that a Cluster can be compared
 }
 
 // New returns a Cluster for cfg, which it does not change. It makes no request.
@@ -91,13 +91,13 @@ func FromClients(clients Clients) (*Cluster, error) {
 // about kinds. That tells whether some code, such as a source, depends on the cluster.
 func (c *Cluster) Traced(used func()) *Cluster {
 	traced := *c
-	traced.used = used
+	traced.used = &used
 	return &traced
 }
 
 func (c *Cluster) use() *Cluster {
-	if c.used != nil {
-		c.used()
+	if c.used != nil && *c.used != nil {
+		(*c.used)()
 	}
 	return c
 }
