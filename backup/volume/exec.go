@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/pkg/errors"
 	corev1 "k8s.io/api/core/v1"
@@ -113,20 +115,24 @@ func (e scriptError) Error() string { return string(e) }
 // run returns the first line that a script prints after what drain has read.
 func (h *helper) run(ctx context.Context, s script) (string, error) {
 	h.idle = false
-	wrapped := `echo; (cd ` + mountPath + ` || exit; ` + s.text + `); status=$?; printf '\n` + exitMark + `%d\n' $status; [ $status != 0 ] || cat >/dev/null`
+	wrapped := `read -r _; echo; (cd ` + mountPath + ` || exit; ` + s.text + `); status=$?; printf '\n` + exitMark + `%d\n' $status; [ $status != 0 ] || cat >/dev/null`
 	stdin, toStdin := io.Pipe()
 	fromStdout, stdout := io.Pipe()
 	said := &complaints{ignore: s.ignore}
 	var line string
 	var drainErr, execErr error
 	status := -1
-	// Input waits for the shell's first line, so that its end cannot reach the runtime before the process has started.
+	// A runtime can miss the end of an input of which it has passed nothing on. So the shell first answers one line.
 	started := make(chan struct{})
 
 	g, ctx := parallel.WithContext(ctx)
+	connected, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	lingering := time.AfterFunc(math.MaxInt64, hangUp)
+	defer lingering.Stop()
 	g.Go(func() error {
-		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: said}
-		execErr = h.exec(ctx, h.ref, helperContainer, append([]string{"sh", "-c", wrapped, "sh"}, s.args...), streams, true)
+		streams := remotecommand.StreamOptions{Stdin: io.MultiReader(strings.NewReader("\n"), stdin), Stdout: stdout, Stderr: said}
+		execErr = h.exec(connected, h.ref, helperContainer, append([]string{"sh", "-c", wrapped, "sh"}, s.args...), streams, true)
 		_, _ = stdout.Close(), toStdin.Close()
 		return nil
 	})
@@ -160,6 +166,8 @@ func (h *helper) run(ctx context.Context, s script) (string, error) {
 				line = lines.Text()
 			}
 		}
+		const lastWords = 15 * time.Second // the outcome is known, and a connection that does not end must not hold it up
+		lingering.Reset(lastWords)
 		return nil
 	})
 	if err := g.Wait(); err != nil {
