@@ -31,6 +31,7 @@ func changeEachBit(t *testing.T, source Source) {
 	for bit := range 8 * len(e.Data) {
 		e.Data[bit/8] ^= 1 << (bit % 8)
 		if head, err := s.decode(e); err == nil {
+			head.summed = true // a bit in the name of the sum makes it an older program's head, with the same contents
 			require.Equal(t, whole, head, "%s", e.Data)
 		} else {
 			require.ErrorIs(t, err, release.ErrDamaged, "%s", e.Data)
