@@ -109,6 +109,11 @@ func TestArchiveOfAContainerThatPrintsItsPassword(t *testing.T) {
 			pods[0].Status.ContainerStatuses[0].State.Running != nil && strings.Contains(s.says("web"), "second run")
 	})
 
+	testcluster.Eventually(t, "the kubelet's event, which may lag", func() bool {
+		events, err := s.typed.CoreV1().Events(s.key.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=Started"})
+		return err == nil && len(events.Items) > 0
+	})
+
 	var packed bytes.Buffer
 	report, err := diagnose.WriteArchive(t.Context(), s.client, s.key, &packed)
 	require.NoError(t, err)
